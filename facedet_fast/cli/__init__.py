@@ -1,0 +1,23 @@
+"""The `facedet-fast` command. Each subcommand imports what it needs only when it runs."""
+
+import argparse
+from collections.abc import Sequence
+
+from facedet_fast.cli import train
+from facedet_fast.cli.messages import report_error
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line and return its exit status."""
+    parser = argparse.ArgumentParser(prog="facedet-fast", description="Find faces in photographs.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (train,):
+        command.register(commands)
+    arguments = parser.parse_args(argv)
+    try:
+        return arguments.run(arguments)
+    except (OSError, ValueError) as error:
+        report_error(error)
+        return 1
+    except KeyboardInterrupt:
+        return 130

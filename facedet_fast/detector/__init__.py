@@ -1,0 +1,1 @@
+"""The face detector: image input, networks, weights and `Detector`."""

@@ -1,0 +1,133 @@
+"""Image input: whatever the caller has, as an upright 8-bit RGB picture."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, TypeAlias, TypeGuard
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+ImageSource: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor"
+
+MAX_PIXELS = 80_000_000
+IMAGE_SUFFIXES = frozenset(
+    ".avif .bmp .gif .jfif .jpe .jpeg .jpg .mpo .pgm .png .ppm .tif .tiff .webp".split()
+)
+
+
+def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
+    """Return `source` as an upright RGB picture.
+
+    `source` is a path, encoded bytes, a PIL image, an array (HWC or HW) or a tensor (CHW or HW)
+    of uint8, uint16, or floats in [0, 1]. `bgr` says that an array or tensor is in OpenCV's order.
+    """
+    if isinstance(source, np.ndarray):
+        return _from_array(source, bgr, channel_axis=-1)
+    if is_tensor(source):
+        pixels = source.detach().cpu()
+        pixels = pixels.float() if pixels.is_floating_point() else pixels
+        return _from_array(pixels.numpy(), bgr, channel_axis=0)
+    if bgr:
+        raise ValueError(f"bgr=True is for arrays and tensors, got {type(source).__name__}")
+    if isinstance(source, Image.Image):
+        _check_size(*source.size)
+        return _upright_rgb(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _decode(io.BytesIO(source), "image bytes")
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            return _decode(file, os.fspath(source))
+    raise TypeError(
+        "image must be a path, encoded bytes, a PIL image, a NumPy array or a tensor, "
+        f"got {type(source).__name__}"
+    )
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Return the images in `folder` and below it, in order, leaving out hidden ones."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in IMAGE_SUFFIXES
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def is_tensor(value: object) -> TypeGuard[Tensor]:
+    """Whether `value` is a tensor, found without importing torch."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _decode(file: IO[bytes], name: str) -> Image.Image:
+    try:
+        picture = Image.open(file)
+        _check_size(*picture.size)
+        picture.load()
+        return _upright_rgb(picture)
+    except UnidentifiedImageError as error:
+        raise ValueError(f"{name}: not an image in a format that Pillow reads") from error
+    except (ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{name}: {error}") from error
+    except (OSError, SyntaxError, EOFError) as error:
+        raise ValueError(f"{name}: damaged image ({error})") from error
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"image is {width}x{height}, over the limit of {MAX_PIXELS:,} pixels")
+    if width * height == 0:
+        raise ValueError(f"image is empty: {width}x{height}")
+
+
+def _upright_rgb(picture: Image.Image) -> Image.Image:
+    picture = ImageOps.exif_transpose(picture)
+    # Pillow's convert() clips these modes at 255 and does not scale them.
+    if picture.mode.startswith("I"):
+        pixels = np.asarray(picture)
+        if pixels.min() < 0 or pixels.max() > 0xFFFF:
+            raise ValueError("image has integer pixels outside the 16-bit range")
+        return _from_array(pixels.astype(np.uint16), bgr=False, channel_axis=-1)
+    if picture.mode == "F":
+        return _from_array(np.asarray(picture), bgr=False, channel_axis=-1)
+    if picture.mode == "P":
+        picture = picture.convert("RGBA")  # straight to RGB, a transparent palette warns
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _from_array(pixels: np.ndarray, bgr: bool, channel_axis: int) -> Image.Image:
+    if pixels.ndim == 2:
+        pixels = np.expand_dims(pixels, channel_axis)
+    if pixels.ndim != 3 or pixels.shape[channel_axis] not in (1, 3, 4):
+        layout = "tensor must be [C,H,W]" if channel_axis == 0 else "array must be [H,W,C]"
+        raise ValueError(
+            f"an image {layout} with 1, 3 or 4 channels, or [H,W]; got shape {pixels.shape}"
+        )
+    pixels = np.moveaxis(pixels, channel_axis, -1)[..., :3]
+    _check_size(pixels.shape[1], pixels.shape[0])
+    pixels = _to_uint8(pixels[..., ::-1] if bgr else pixels)
+    if pixels.shape[2] == 1:
+        return Image.fromarray(pixels[..., 0]).convert("RGB")
+    return Image.fromarray(pixels)
+
+
+def _to_uint8(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype.type is np.uint8:
+        return pixels
+    if pixels.dtype.type is np.uint16:
+        return (pixels >> 8).astype(np.uint8)
+    if pixels.dtype.kind != "f":
+        raise TypeError(f"image must be uint8, uint16 or float, got {pixels.dtype}")
+    low, high = pixels.min(), pixels.max()
+    # Bicubic resizing overshoots a little. Much more means 0..255, or normalised for a network.
+    if not (low >= -0.25 and high <= 1.25):
+        raise ValueError(f"a float image must lie in [0, 1], got values from {low} to {high}")
+    return np.rint(pixels.clip(0, 1) * np.float32(255)).astype(np.uint8)

@@ -1,0 +1,1 @@
+"""Training: data sets, augmentation, mining, losses and the loop."""
