@@ -1,0 +1,56 @@
+"""The box arithmetic of `csrc/boxes/rule.h`, for Triton. A box is a tuple of four tensors.
+
+Every operation must round once, so launch with `enable_fp_fusion=False`.
+"""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def load_boxes(boxes: tl.tensor, index: tl.tensor) -> tl.tuple:
+    """One wide, unmasked load: every thread that needs a box repeats it, so it must be cheap."""
+    corners = index.to(tl.int64)[:, None] * 4 + tl.arange(0, 4)[None, :]
+    values = tl.load(boxes + corners)
+    xs, ys = tl.split(tl.reshape(values, (index.shape[0], 2, 2)))
+    x1, x2 = tl.split(xs)
+    y1, y2 = tl.split(ys)
+    return x1, y1, x2, y2
+
+
+@triton.jit
+def down(box: tl.tuple) -> tl.tuple:
+    return box[0][:, None], box[1][:, None], box[2][:, None], box[3][:, None]
+
+
+@triton.jit
+def across(box: tl.tuple) -> tl.tuple:
+    return box[0][None, :], box[1][None, :], box[2][None, :], box[3][None, :]
+
+
+@triton.jit
+def divide(numerator: tl.tensor, denominator: tl.tensor) -> tl.tensor:
+    """Correctly rounded, but 0/0 is 0."""
+    # Most pairs do not overlap, and a zero numerator takes the division's slow subroutine.
+    zero = (numerator == 0) & (denominator == denominator)
+    numerator = tl.where(zero, 1.0, numerator)
+    if numerator.dtype == tl.float32:
+        quotient = tl.div_rn(numerator, denominator)
+    else:
+        quotient = numerator / denominator
+    return tl.where(zero, 0.0, quotient)
+
+
+@triton.jit
+def intersection_and_union(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    width = tl.minimum(a[2], b[2]) - tl.maximum(a[0], b[0])
+    height = tl.minimum(a[3], b[3]) - tl.maximum(a[1], b[1])
+    shared = tl.maximum(width, 0.0) * tl.maximum(height, 0.0)
+    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
+    return shared, areas - shared
+
+
+@triton.jit
+def overlap(a: tl.tuple, b: tl.tuple) -> tl.tensor:
+    shared, union = intersection_and_union(a, b)
+    return divide(shared, union)

@@ -1,0 +1,87 @@
+"""One way to launch a Triton kernel: on the tensors' device, and cheaply when repeated."""
+
+import struct
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+INTERPRETED: bool = triton.knobs.runtime.interpret
+
+# The interpreter keeps the running program's state in globals.
+_interpreter_lock = threading.Lock()
+
+
+class Launch:
+    """A kernel with everything bound but its leading tensor arguments.
+
+    Triton inspects every argument on every launch, which takes longer than a small kernel runs.
+    A `Launch` that is kept and called again goes straight to the compiled kernel.
+    """
+
+    def __init__(
+        self,
+        kernel: Any,
+        programs: int,
+        *,
+        num_warps: int = 4,
+        num_stages: int = 1,
+        enable_fp_fusion: bool = True,
+        **arguments: Any,
+    ) -> None:
+        self.kernel = kernel
+        self.grid = (programs, 1, 1)
+        self.arguments = tuple(arguments[name] for name in kernel.arg_names[-len(arguments) :])
+        self.options = {
+            "num_warps": num_warps,
+            "num_stages": num_stages,
+            "enable_fp_fusion": enable_fp_fusion,
+        }
+        self._compiled: dict[tuple, Callable] = {}
+
+    def __call__(self, first: Tensor, *others: Tensor | None) -> None:
+        tensors = (first, *others)
+        if INTERPRETED:
+            self._interpret(tensors)
+            return
+        # All that Triton specializes a pointer on.
+        pointers = [None if t is None else (t.dtype, t.data_ptr() % 16 == 0) for t in tensors]
+        key = (first.get_device(), *pointers)
+        with torch.cuda.device_of(first):
+            if compiled := self._compiled.get(key):
+                compiled(*tensors, *self.arguments)
+            else:
+                self._compiled[key] = self._dispatch(tensors)[self.grid]
+
+    def _dispatch(self, tensors: tuple[Tensor | None, ...]) -> Any:
+        return self.kernel[self.grid](*tensors, *self.arguments, **self.options)
+
+    def _interpret(self, tensors: tuple[Tensor | None, ...]) -> None:
+        if any(t is not None and t.dtype == torch.bfloat16 for t in tensors):
+            raise RuntimeError("Triton's interpreter computes bfloat16 wrongly: it needs a GPU")
+        with _interpreter_lock, np.errstate(all="ignore"):
+            self._dispatch(tensors)
+
+
+def divide_up(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def power_of_two(value: int, smallest: int, largest: int) -> int:
+    """The first power of two that holds `value`, within the bounds."""
+    return min(max(1 << (value - 1).bit_length(), smallest), largest)
+
+
+def float_bits(value: float) -> int:
+    """Carries a float64 into a kernel: Triton would round a float argument to float32."""
+    return struct.unpack("q", struct.pack("d", value))[0]
+
+
+@triton.jit
+def float_from_bits(bits: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    return tl.cast(bits, tl.int64).to(tl.float64, bitcast=True).to(dtype)

@@ -1,0 +1,149 @@
+"""Which input element each tap of a sliding window reads, for every windowed kernel.
+
+Kernels work on tiles of channels by pixels. Pixels come last because Triton spreads threads along
+the last axis unless it can prove that another is contiguous, and that suits both memory formats.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from facedet_fast.kernels.launch import divide_up
+
+# (stride, origin, dilation, table). Tap k of output o reads origin + o*stride + k*dilation, or
+# table[k, o] where there is a table. An index outside the input is padding.
+Axis = tuple[int, int, int, Tensor | None]
+Steps = tuple[int, int, int]
+
+# Channels by pixels, for kernels that do not use the tensor cores.
+SQUARE_TILE, PLANAR_TILE = (32, 32), (4, 256)
+
+
+class Layout(NamedTuple):
+    """What a launch depends on in a tensor. Hashable, so that launches can be cached."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Layout":
+        return cls(tensor.shape, tensor.stride())
+
+    @property
+    def kernel_strides(self) -> tuple[int, ...]:
+        """The stride of a length-1 axis is arbitrary, and could hide an alignment from Triton."""
+        return tuple(stride * (size > 1) for size, stride in zip(*self, strict=True))
+
+    @property
+    def reach(self) -> int:
+        """Bounds both the offsets into the tensor and the count of its elements."""
+        last = sum((size - 1) * stride for size, stride in zip(*self, strict=True))
+        return max(last, math.prod(self.shape))
+
+
+def index_type(*layouts: Layout) -> Any:
+    """32-bit offsets where they are enough, with room for a last tile's overhang."""
+    return tl.int32 if max(layout.reach for layout in layouts) < 2**31 - 2**24 else tl.int64
+
+
+def window_arguments(source: Layout, target: Layout, rows: Steps, cols: Steps) -> dict[str, Any]:
+    """The kernel arguments for windows over `source` that have `target`'s last two sizes."""
+    return {
+        "pixels": target.shape[0] * target.shape[-2] * target.shape[-1],
+        "rows": (*rows, source.shape[2], target.shape[-2]),
+        "cols": (*cols, source.shape[3], target.shape[-1]),
+    }
+
+
+def direct_tile(layout: Layout, pixels: int) -> tuple[int, int]:
+    planar = layout.kernel_strides[1] != 1 and 2 * pixels > PLANAR_TILE[1]
+    return PLANAR_TILE if planar else SQUARE_TILE
+
+
+def direct_tiling(channels: int, pixels: int, layout: Layout) -> dict[str, Any]:
+    """The `Launch` arguments of a kernel that uses `tile_of_program`."""
+    down, across = direct_tile(layout, pixels)
+    programs = divide_up(channels, down) * divide_up(pixels, across)
+    return {"programs": programs, "BLOCK_CHANNELS": down, "BLOCK_PIXELS": across}
+
+
+@triton.jit
+def tile_of_program(
+    program: tl.tensor,
+    channels: tl.tensor,
+    BLOCK_CHANNELS: tl.constexpr,
+    BLOCK_PIXELS: tl.constexpr,
+    INDEX: tl.constexpr,
+) -> tl.tuple:
+    """Channels [C,1] and pixels [1,P]. Neighbouring programs share pixels, and so cached input."""
+    blocks = (channels + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    channel = (program % blocks).to(INDEX) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
+    pixel = (program // blocks).to(INDEX) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
+    return channel[:, None], pixel[None, :]
+
+
+@triton.jit
+def locate(pixel: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
+    """(image, row, column) of a pixel counted across the batch."""
+    line = pixel // width
+    return line // height, line % height, pixel % width
+
+
+@triton.jit
+def element(tensor: tl.tensor, strides: tl.tuple, channel: tl.tensor, place: tl.tuple) -> tl.tensor:
+    offset = place[0] * strides[0] + place[1] * strides[2] + place[2] * strides[3]
+    return tensor + (offset + channel * strides[1])
+
+
+@triton.jit
+def _source(
+    axis: tl.tuple, table: tl.tensor, position: tl.tensor, tap: tl.tensor, wanted: tl.tensor
+) -> tl.tuple:
+    if table is None:
+        index = axis[1] + position * axis[0] + tap * axis[2]
+    else:
+        index = tl.load(table + (tap * axis[4] + position), wanted, -1).to(position.dtype)
+    return index, (index >= 0) & (index < axis[3])
+
+
+@triton.jit
+def tap_source(
+    place: tl.tuple,
+    tap_row: tl.tensor,
+    tap_col: tl.tensor,
+    rows: tl.tuple,
+    cols: tl.tuple,
+    row_table: tl.tensor,
+    col_table: tl.tensor,
+    wanted: tl.tensor,
+) -> tl.tuple:
+    """The input place that a tap of the window at `place` reads, and whether it is not padding."""
+    row, row_inside = _source(rows, row_table, place[1], tap_row, wanted)
+    col, col_inside = _source(cols, col_table, place[2], tap_col, wanted)
+    return (place[0], row, col), row_inside & col_inside & wanted
+
+
+@triton.jit
+def split_depth(
+    depth: tl.tensor,
+    CHANNELS: tl.constexpr,
+    KH: tl.constexpr,
+    KW: tl.constexpr,
+    CHANNELS_INNER: tl.constexpr,
+) -> tl.tuple:
+    """(channel, tap row, tap column) of a row of the column matrix."""
+    if CHANNELS_INNER:
+        channel, tap = depth % CHANNELS, depth // CHANNELS
+    else:
+        channel, tap = depth // (KH * KW), depth % (KH * KW)
+    return channel, tap // KW, tap % KW
+
+
+@triton.jit
+def accumulator(ROWS: tl.constexpr, COLUMNS: tl.constexpr, tensor: tl.tensor) -> tl.tensor:
+    """Zeros in the precision in which `tensor`'s values are summed."""
+    dtype: tl.constexpr = tl.float64 if tensor.dtype.element_ty == tl.float64 else tl.float32
+    return tl.zeros((ROWS, COLUMNS), dtype)
