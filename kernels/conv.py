@@ -12,6 +12,7 @@ from facedet_fast.kernels import conv_tiles
 from facedet_fast.kernels.activations import activate
 from facedet_fast.kernels.conv_grad import conv2d_weight_grad
 from facedet_fast.kernels.launch import Launch
+from facedet_fast.kernels.repack import repack, repacked
 from facedet_fast.kernels.taps import (
     Axis,
     Layout,
@@ -53,6 +54,7 @@ def _gemm_kernel(
     bias: tl.tensor,
     row_table: tl.tensor,
     col_table: tl.tensor,
+    out_size: tl.tuple,
     out_strides: tl.tuple,
     input_strides: tl.tuple,
     weight_strides: tl.tuple,
@@ -104,7 +106,7 @@ def _gemm_kernel(
         )
         total = tl.dot(filters, columns, total, input_precision=PRECISION)
     out_channel = group * OUTPUTS + output
-    target = element(out, out_strides, out_channel, place)
+    target = element(out, out_strides, out_channel, locate(pixel, out_size[0], out_size[1]))
     _finish(total, target, bias, out_channel, output < OUTPUTS, pixel < pixels, ACTIVATION)
 
 
@@ -116,6 +118,7 @@ def _direct_kernel(
     bias: tl.tensor,
     row_table: tl.tensor,
     col_table: tl.tensor,
+    out_size: tl.tuple,
     out_strides: tl.tuple,
     input_strides: tl.tuple,
     weight_strides: tl.tuple,
@@ -156,7 +159,7 @@ def _direct_kernel(
             )
             factor = tl.load(line_weights + tap_col * weight_strides[4], channel < CHANNELS, 0.0)
             total += factor.to(total.dtype) * values.to(total.dtype)
-    target = element(out, out_strides, channel, place)
+    target = element(out, out_strides, channel, locate(pixel, out_size[0], out_size[1]))
     _finish(total, target, bias, channel, channel < CHANNELS, pixel < pixels, ACTIVATION)
 
 
@@ -164,35 +167,6 @@ class _Plan(NamedTuple):
     launch: Launch
     repack_input: bool
     repack_weight: bool
-
-
-def _as_one_row(layout: Layout) -> Layout | None:
-    """The same memory as [B,C,1,H*W], where rows follow one another without a gap."""
-    (images, channels, height, width), strides = layout
-    if height > 1 and strides[2] != width * strides[3]:
-        return None
-    return Layout((images, channels, 1, height * width), strides)
-
-
-def _repack(tensor: Tensor) -> Tensor:
-    """A dense copy with the input channels innermost."""
-    return tensor.movedim(-3, -1).contiguous().movedim(-1, -3)
-
-
-def _repacked(layout: Layout) -> Layout:
-    return Layout.of(_repack(torch.empty_strided(*layout, device="meta")))
-
-
-def _pointwise_rows(
-    out: Layout, input: Layout, weight: Layout, rows: Steps, cols: Steps
-) -> tuple[Layout, Layout] | None:
-    """A 1x1 layer's planes as single rows, if Triton can then read them as vectors."""
-    if weight.shape[3:] != (1, 1) or not rows[:2] == cols[:2] == (1, 0):
-        return None
-    long_out, long_input = _as_one_row(out), _as_one_row(input)
-    if long_out and long_input and out.shape[2:] == input.shape[2:]:
-        return (long_out, long_input) if conv_tiles.loads_vectors(long_input, 3) else None
-    return None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -209,28 +183,32 @@ def _plan(
 ) -> _Plan:
     groups, outputs, inputs, tap_rows, tap_cols = weight.shape
     pixels = out.shape[0] * out.shape[2] * out.shape[3]
+    target = out.as_one_row() or out
     repack_input = repack_weight = False
     if conv_tiles.uses_dot(weight, dtype):
-        planar = None if has_tables else _pointwise_rows(out, input, weight, rows, cols)
-        if planar:
-            out, input = planar
-        input_ready = bool(planar) or conv_tiles.loads_vectors(input, 1)
-        weight_ready = conv_tiles.loads_vectors(weight, 2)
-        repack = conv_tiles.worth_repacking(weight, pixels)
-        if repack_input := repack and not input_ready:
-            input = _repacked(input)
-        if repack_weight := repack and not weight_ready:
-            weight = _repacked(weight)
-        vectors = repack or (input_ready and weight_ready)
+        input_ready = conv_tiles.moves_vectors(input, 1)
+        pointwise = (tap_rows, tap_cols, rows[:2], cols[:2]) == (1, 1, (1, 0), (1, 0))
+        if pointwise and not has_tables and input.shape[2:] == out.shape[2:]:
+            long_input = input.as_one_row()
+            if long_input and target.shape[2] == 1 and conv_tiles.moves_vectors(long_input, 3):
+                out, input, input_ready = target, long_input, True
+        weight_ready = conv_tiles.moves_vectors(weight, 2)
+        large = conv_tiles.worth_repacking(weight, pixels)
+        if repack_input := large and not input_ready:
+            input = repacked(input)
+        if repack_weight := large and not weight_ready:
+            weight = repacked(weight)
+        vectors = large or (input_ready and weight_ready)
         kernel = _gemm_kernel
-        tiling = conv_tiles.dot_tiling(weight, pixels, dtype, precision, vectors and not has_tables)
+        tiling = conv_tiles.dot_tiling(weight, target, dtype, precision, vectors and not has_tables)
         tiling["CHANNELS_INNER"] = input.kernel_strides[1] == 1
     else:
         kernel = _direct_kernel
         tiling = direct_tiling(groups * outputs, pixels, input)
     launch = Launch(
         kernel,
-        out_strides=out.kernel_strides,
+        out_size=tuple(target.shape[2:]),
+        out_strides=target.kernel_strides,
         input_strides=input.kernel_strides,
         weight_strides=weight.kernel_strides,
         GROUPS=groups,
@@ -268,7 +246,7 @@ def conv2d(
         conv_tiles.dot_precision(out.dtype),
     )
     if plan.repack_input:
-        input = _repack(input)
+        input = repack(input)
     if plan.repack_weight:
-        weight = _repack(weight)
+        weight = repack(weight)
     plan.launch(out, input, weight, bias, rows[3], cols[3])

@@ -24,24 +24,12 @@ class Launch:
     A `Launch` that is kept and called again goes straight to the compiled kernel.
     """
 
-    def __init__(
-        self,
-        kernel: Any,
-        programs: int,
-        *,
-        num_warps: int = 4,
-        num_stages: int = 1,
-        enable_fp_fusion: bool = True,
-        **arguments: Any,
-    ) -> None:
+    def __init__(self, kernel: Any, programs: int, **named: Any) -> None:
+        """`named` holds the kernel's other arguments, and Triton's options such as `num_warps`."""
         self.kernel = kernel
         self.grid = (programs, 1, 1)
-        self.arguments = tuple(arguments[name] for name in kernel.arg_names[-len(arguments) :])
-        self.options = {
-            "num_warps": num_warps,
-            "num_stages": num_stages,
-            "enable_fp_fusion": enable_fp_fusion,
-        }
+        self.arguments = tuple(named.pop(name) for name in kernel.arg_names if name in named)
+        self.options = named
         self._compiled: dict[tuple, Callable] = {}
 
     def __call__(self, first: Tensor, *others: Tensor | None) -> None:

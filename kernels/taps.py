@@ -37,6 +37,16 @@ class Layout(NamedTuple):
         """The stride of a length-1 axis is arbitrary, and could hide an alignment from Triton."""
         return tuple(stride * (size > 1) for size, stride in zip(*self, strict=True))
 
+    def as_one_row(self) -> "Layout | None":
+        """[B,C,H,W] as [B,C,1,H*W], if rows follow one another without a gap.
+
+        A whole plane is far more often a multiple of a vector than one row is.
+        """
+        (images, channels, height, width), strides = self
+        if height > 1 and strides[2] != width * strides[3]:
+            return None
+        return Layout((images, channels, 1, height * width), strides)
+
     @property
     def reach(self) -> int:
         """Bounds both the offsets into the tensor and the count of its elements."""

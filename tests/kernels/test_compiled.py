@@ -37,7 +37,9 @@ def kernels(request, reports):
 
 
 def cases(kernels, *prefixes):
-    chosen = [kernel for kernel in kernels if kernel["case"].startswith(prefixes)]
+    """Leaves out the copies that come before a convolution."""
+    proper = (kernel for kernel in kernels if kernel["kernel"] != "_repack_kernel")
+    chosen = [kernel for kernel in proper if kernel["case"].startswith(prefixes)]
     assert chosen
     return chosen
 

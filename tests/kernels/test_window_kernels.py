@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from facedet_fast.kernels import columns, conv, conv_grad, conv_tiles, launch, pool
+from facedet_fast.kernels.taps import Layout
 
 SAME = (1, -1, 1, None)
 PLAIN = (1, 0, 1, None)
@@ -20,7 +21,7 @@ ACTIVATIONS = {
 }
 
 # Groups, outputs and inputs of a group, that between them reach each kernel.
-LAYERS = {"gemm": (2, 6, 5), "vector gemm": (1, 20, 16), "depthwise": (35, 1, 1), "tiny": (3, 2, 3)}
+LAYERS = {"gemm": (2, 6, 5), "vector gemm": (1, 8, 16), "depthwise": (35, 1, 1), "tiny": (3, 2, 3)}
 every_layer = pytest.mark.parametrize("layer", LAYERS.values(), ids=LAYERS)
 
 
@@ -119,6 +120,12 @@ def test_every_gemm_tile_with_ragged_edges(tile, inputs, dtype, monkeypatch):
         whole(1, outputs, inputs, 3, 3, dtype=dtype),
     )
     check_conv(poisoned(2, outputs, 9, 8, dtype=dtype), input, weight, SAME, SAME)
+
+
+def test_a_deep_grouped_layer_is_repacked_from_any_strides():
+    input, weight = whole(2, 128, 5, 9)[..., ::2], whole(2, 64, 9, 3, 3).transpose(1, 2)
+    assert conv_tiles.worth_repacking(Layout.of(weight), 50)
+    check_conv(poisoned(2, 18, 5, 5), input, weight, SAME, SAME)
 
 
 @pytest.mark.parametrize(("width", "origin"), [(8, 0), (10, 0), (8, 1)])
