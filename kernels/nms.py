@@ -186,12 +186,9 @@ def _resolve(
         if tl.max(index) >= 0:
             # Only words with a kept box are read; the others may never have been written.
             needed = (kept_words != 0)[:, :, None] & alive[None, None, :]
-            earlier = tl.load(
-                marks + all_words[:, :, None] * span + later[None, None, :], needed, 0
-            )
-            alive &= (
-                tl.max(tl.max(((earlier & kept_words[:, :, None]) != 0).to(tl.int32), 0), 0) == 0
-            )
+            earlier = tl.load(marks + (all_words * span)[:, :, None] + later, needed, 0)
+            hits = ((earlier & kept_words[:, :, None]) != 0).to(tl.int32)
+            alive &= tl.max(tl.max(hits, 0), 0) == 0
 
             # Each round settles at least the next box; the only fixed point is the greedy answer.
             guess = _pack(alive)
