@@ -29,10 +29,14 @@ def octaves(picture: Image.Image, scale: float = 1.0) -> Iterator[Image.Image]:
         scale = 0.5
 
 
+def to_tensor(picture: Image.Image) -> Tensor:
+    """Return an RGB `picture` as the networks take it: floats [3,H,W] in [0, 1]."""
+    return torch.from_numpy(np.array(picture)).permute(2, 0, 1).float().div_(255)
+
+
 def bordered_tensor(octave: Image.Image) -> Tensor:
-    """Return `octave` inside its border, as floats [3,H,W] in [0, 1]."""
-    pixels = np.array(ImageOps.expand(octave, BORDER, BORDER_COLOUR))
-    return torch.from_numpy(pixels).permute(2, 0, 1).float().div_(255)
+    """Return `octave` inside its border, as a tensor."""
+    return to_tensor(ImageOps.expand(octave, BORDER, BORDER_COLOUR))
 
 
 def to_picture_pixels(boxes: Tensor, octave: Image.Image, picture: Image.Image) -> Tensor:

@@ -11,7 +11,18 @@ import numpy as np
 
 from facedet_fast.detector.images import find_images
 
-_WIDER_FIELDS = "x y w h blur expression illumination invalid occlusion pose".split()
+_WIDER_FIELDS = [
+    "x",
+    "y",
+    "w",
+    "h",
+    "blur",
+    "expression",
+    "illumination",
+    "invalid",
+    "occlusion",
+    "pose",
+]
 _HEAVY_OCCLUSION = 2
 
 
@@ -102,7 +113,7 @@ def _next_line(
 
 def _is_placeholder(line: str) -> bool:
     """Whether this is the line of zeros that WIDER writes after a count of 0."""
-    return line.split() == ["0"] * len(_WIDER_FIELDS)
+    return set(line.split()) == {"0"} and len(line.split()) >= 4
 
 
 def _parse_face(line: str, place: str) -> list[float]:
