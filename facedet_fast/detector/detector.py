@@ -14,7 +14,9 @@ from facedet_fast.detector.networks import FACE_HEIGHT, STRIDE, WINDOW
 from facedet_fast.detector.octaves import bordered_tensor, octaves, to_picture_pixels
 from facedet_fast.detector.voting import VOTER_THRESHOLD, vote
 from facedet_fast.detector.weights import load_network
-from facedet_fast.windows import Detections, share_features, sliding_window_detect
+from facedet_fast.windows.detect import sliding_window_detect
+from facedet_fast.windows.detections import Detections
+from facedet_fast.windows.sharing import share_features
 
 DEFAULT_THRESHOLD = 0.5
 DEFAULT_MIN_FACE = 40
@@ -50,8 +52,7 @@ class Detector:
             raise ValueError(f"device is {str(device)!r}, but torch finds no CUDA device")
         self.threshold = threshold
         self.min_face = DEFAULT_MIN_FACE if min_face is None else min_face
-        self._network = load_network(weights).requires_grad_(False).to(self.device)
-        self._shared = share_features(self._network, WINDOW, STRIDE)
+        self._shared = share_features(load_network(weights), WINDOW, STRIDE)
 
     @overload
     def __call__(self, image: ImageSource, *, bgr: bool = False) -> Detections: ...
@@ -72,15 +73,6 @@ class Detector:
             return [self._detect(one, bgr) for one in image]
         return self._detect(image, bgr)
 
-    def __getstate__(self) -> dict[str, Any]:
-        # Packed weights suit one instruction set, so the receiver packs its own.
-        return {name: value for name, value in vars(self).items() if name != "_shared"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._shared = share_features(self._network, WINDOW, STRIDE)
-
-    @torch.no_grad()
     def _detect(self, image: ImageSource, bgr: bool) -> Detections:
         picture = load_image(image, bgr=bgr)
         boxes, scores = vote(*self._scan(picture))

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from facedet_fast.ops import fast_nms, match_boxes
+from facedet_fast.ops.iou import match_boxes
+from facedet_fast.ops.nms import fast_nms
 
 # Windows that score less than this do not vote.
 VOTER_THRESHOLD = 0.2

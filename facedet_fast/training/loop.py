@@ -42,7 +42,7 @@ class Round:
 
 def fit(network: nn.Module, task: Task, rounds: int, steps: int) -> Iterator[Round]:
     """Train `network` in place, pausing in eval mode after each round of `steps` batches."""
-    network.to(memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last).eval()
     optimizer = _optimizer(network)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: _rate_factor(step, rounds * steps)
@@ -69,9 +69,11 @@ def _optimizer(network: nn.Module) -> torch.optim.Optimizer:
     kernels = [parameter for parameter in network.parameters() if parameter.ndim > 1]
     scales_and_biases = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
     return torch.optim.AdamW(
-        [{"params": kernels}, {"params": scales_and_biases, "weight_decay": 0.0}],
+        [
+            {"params": kernels, "weight_decay": _WEIGHT_DECAY},
+            {"params": scales_and_biases, "weight_decay": 0.0},
+        ],
         lr=_LEARNING_RATE,
-        weight_decay=_WEIGHT_DECAY,
     )
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from facedet_fast.detector.networks import FACE_HEIGHT, FACE_WIDTH, WINDOW
-from facedet_fast.ops import match_boxes
+from facedet_fast.ops.iou import match_boxes
 from facedet_fast.training.scenes import Scene
 from facedet_fast.windows.offsets import encode_offsets
 

@@ -18,7 +18,7 @@ from facedet_fast.training.samples import (
     windows_near_faces,
 )
 from facedet_fast.training.scenes import Scene
-from facedet_fast.windows import share_features
+from facedet_fast.windows.sharing import share_features
 
 # The make-up of a batch.
 _NEAR_FACES, _MINED, _RANDOM = 128, 224, 32

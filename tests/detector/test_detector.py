@@ -6,13 +6,12 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
+from facedet_fast import box_iou, share_features
 from facedet_fast.detector import Detector
 from facedet_fast.detector.networks import STRIDE, WINDOW
 from facedet_fast.detector.octaves import to_tensor
 from facedet_fast.detector.weights import load_network
-from facedet_fast.ops import box_iou
 from facedet_fast.reference import window_scores
-from facedet_fast.windows import share_features
 
 # In the sample photograph, from under the cap's peak to the chin.
 FACE = np.array([170, 125, 355, 335], np.float32)
@@ -28,11 +27,17 @@ def assert_same(faces, expected):
     np.testing.assert_array_equal(faces.scores, expected.scores)
 
 
-def test_shared_features_match_the_shipped_network_window_by_window(portrait):
-    network, image = load_network(), to_tensor(portrait.resize((64, 75)))[None]
-    with torch.no_grad():
-        shared = share_features(network, WINDOW, STRIDE)(image)
-        torch.testing.assert_close(shared, window_scores(network, image), atol=1e-5, rtol=0)
+def test_shared_features_give_the_shipped_networks_scores_and_offsets(portrait):
+    network, image = load_network(), to_tensor(portrait.resize((96, 112)))[None]
+    shared, looped = share_features(network, WINDOW, STRIDE)(image), window_scores(network, image)
+    torch.testing.assert_close(shared[:, 0].sigmoid(), looped[:, 0].sigmoid(), atol=1e-5, rtol=0)
+    torch.testing.assert_close(shared[:, 1:], looped[:, 1:], atol=1e-5, rtol=0)
+
+
+def test_shared_features_differ_from_the_shipped_networks_logits_only_by_rounding(portrait):
+    network, image = load_network().double(), to_tensor(portrait.resize((64, 75)))[None].double()
+    shared = share_features(network, WINDOW, STRIDE)(image)
+    torch.testing.assert_close(shared, window_scores(network, image), atol=1e-11, rtol=0)
 
 
 @pytest.mark.parametrize("zoom", [0.2, 0.27, 0.35, 0.5, 0.8, 1, 2])

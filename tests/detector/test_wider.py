@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from facedet_fast.ops import match_boxes
+from facedet_fast import match_boxes
 from facedet_fast.training.datasets import read_wider
 
 WIDER = os.environ.get("FACEDET_WIDER", "")
