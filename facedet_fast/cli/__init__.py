@@ -1,9 +1,11 @@
 """The `facedet-fast` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import os
+import sys
 from collections.abc import Sequence
 
-from facedet_fast.cli import train
+from facedet_fast.cli import demo, detect, train
 from facedet_fast.cli.messages import report_error
 
 
@@ -11,11 +13,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
     parser = argparse.ArgumentParser(prog="facedet-fast", description="Find faces in photographs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (train,):
+    for command in detect, train, demo:
         command.register(commands)
     arguments = parser.parse_args(argv)
     try:
         return arguments.run(arguments)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (OSError, ValueError) as error:
         report_error(error)
         return 1

@@ -1,0 +1,48 @@
+"""The 12,005 figure: every window of 224x224, singly, in batches and with shared features."""
+
+from functools import partial
+
+import pytest
+import torch
+
+from facedet_fast.detector.networks import lab_network
+from facedet_fast.detector.weights import load_network
+from facedet_fast.reports.sample import sample_photograph
+from facedet_fast.reports.window_cost import (
+    BATCHED,
+    LAB_SCALES,
+    ONE_AT_A_TIME,
+    SHARED,
+    lab_levels,
+    score_levels,
+    scorers,
+)
+from facedet_fast.training.allocator import keep_freed_memory
+
+NETWORKS = {
+    "lab": lab_network,
+    "lab unpadded": partial(lab_network, padding=0),
+    "shipped": load_network,
+}
+
+
+def scores_and_offsets(scorer, levels):
+    outputs = score_levels(scorer, levels)
+    outputs[:, 0].sigmoid_()
+    return outputs
+
+
+@pytest.mark.parametrize("method", [ONE_AT_A_TIME, BATCHED, SHARED])
+@pytest.mark.parametrize("scales", LAB_SCALES)
+@pytest.mark.parametrize("network", NETWORKS)
+def test_window_scores(benchmark, network, scales, method):
+    keep_freed_memory()
+    torch.manual_seed(0)
+    methods = scorers(NETWORKS[network]().eval())
+    levels = lab_levels(sample_photograph(), LAB_SCALES[scales])
+    expected = scores_and_offsets(methods[BATCHED], levels)
+    actual = scores_and_offsets(methods[method], levels)
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
+
+    benchmark.group = f"{network}, {scales}: {len(expected):,} windows"
+    benchmark(score_levels, methods[method], levels)

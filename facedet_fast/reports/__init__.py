@@ -1,0 +1,1 @@
+"""Reports: measurements as data, and pictures of results."""
