@@ -12,7 +12,7 @@ from facedet_fast.cli.messages import report_error
 
 if TYPE_CHECKING:
     from facedet_fast.detector import Detector
-    from facedet_fast.windows.detections import Detections
+    from facedet_fast.detections import Detections
 
 
 def register(commands: argparse._SubParsersAction) -> None:

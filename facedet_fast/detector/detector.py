@@ -15,7 +15,7 @@ from facedet_fast.detector.octaves import bordered_tensor, octaves, to_picture_p
 from facedet_fast.detector.voting import VOTER_THRESHOLD, vote
 from facedet_fast.detector.weights import load_network
 from facedet_fast.windows.detect import sliding_window_detect
-from facedet_fast.windows.detections import Detections
+from facedet_fast.detections import Detections
 from facedet_fast.windows.sharing import share_features
 
 DEFAULT_THRESHOLD = 0.5

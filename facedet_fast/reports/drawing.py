@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont
 
-from facedet_fast.windows.detections import Detections
+from facedet_fast.detections import Detections
 
 _COLOUR = (0, 255, 64)
 

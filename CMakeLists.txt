@@ -1,0 +1,61 @@
+cmake_minimum_required(VERSION 3.24)
+project(facedet_fast LANGUAGES CXX)
+
+option(FACEDET_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+
+add_library(common_options INTERFACE)
+target_include_directories(common_options INTERFACE csrc)
+target_compile_options(common_options INTERFACE -Wall -Wextra -fno-math-errno)
+if(FACEDET_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(common_options INTERFACE ${sanitizers} -O1 -g1)
+  target_link_options(common_options INTERFACE ${sanitizers})
+endif()
+
+pybind11_add_module(_core NO_EXTRAS
+  csrc/bindings/module.cpp csrc/bindings/boxes.cpp csrc/bindings/conv.cpp
+  csrc/dispatch.cpp csrc/scratch.cpp csrc/threads.cpp)
+target_link_libraries(_core PRIVATE common_options)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX)
+else()
+  message(WARNING "The compiler has no OpenMP, so every kernel will run on one thread")
+endif()
+
+file(GLOB box_sources CONFIGURE_DEPENDS csrc/boxes/*.cpp)
+file(GLOB conv_sources CONFIGURE_DEPENDS csrc/conv/*.cpp)
+# Box results must match torchvision's bit for bit; convolution wants every fused multiply-add.
+set_source_files_properties(${box_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+set_source_files_properties(${conv_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
+# Compiles every kernel into the namespace `name`, with the remaining arguments as flags.
+function(add_instruction_set name)
+  add_library(${name} OBJECT csrc/kernel_table.cpp ${box_sources} ${conv_sources})
+  target_compile_definitions(${name} PRIVATE FACEDET_ISA=${name})
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_link_libraries(${name} PRIVATE common_options)
+  target_link_libraries(_core PRIVATE ${name})
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2_flags -mavx2 -mfma -mbmi -mbmi2)
+  add_instruction_set(avx2 ${avx2_flags})
+  add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+endif()
+
+install(TARGETS _core DESTINATION facedet_fast)
+
+add_subdirectory(csrc/cuda)

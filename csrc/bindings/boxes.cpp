@@ -1,0 +1,211 @@
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "bindings/arrays.h"
+#include "scratch.h"
+#include "threads.h"
+
+namespace facedet {
+namespace {
+
+constexpr Index kMaxBoxes = Index{1} << 30;
+
+// py::array's constructors allocate vectors, which shows in a call of a microsecond.
+template <class T, class... Size>
+py::array new_array(Size... sizes) {
+  auto& numpy = py::detail::npy_api::get();
+  Py_intptr_t shape[] = {sizes...};
+  PyObject* array =
+      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, py::dtype::of<T>().release().ptr(),
+                                  sizeof...(sizes), shape, nullptr, nullptr, 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<py::array>(array);
+}
+
+template <class T>
+py::array copy_to_array(const T* values, Index count) {
+  py::array result = new_array<T>(count);
+  std::copy_n(values, count, static_cast<T*>(result.mutable_data()));
+  return result;
+}
+
+// Scores of either float type, with their strides. Empty if `object` is neither.
+template <int Rank>
+struct Scores {
+  static std::optional<Scores> of(py::handle object) {
+    if (holds<float>(object, Rank)) return Scores(view_of<const float, Rank>(object));
+    if (holds<double>(object, Rank)) return Scores(view_of<const double, Rank>(object));
+    return std::nullopt;
+  }
+
+  template <class S>
+  explicit Scores(const View<const S, Rank>& view)
+      : data(reinterpret_cast<const char*>(view.data)),
+        images(view.size[0]),
+        count(view.size[Rank - 1]),
+        image_bytes(view.stride[0] * Index{sizeof(S)}),
+        stride(view.stride[Rank - 1]),
+        is_double(sizeof(S) == 8) {}
+
+  const char* data;
+  Index images, count, image_bytes, stride;
+  bool is_double;
+};
+
+// The plain call, straight from what the user gave. None means that Python must look at it first.
+py::object try_nms(py::handle boxes, py::handle scores, py::handle iou_threshold) {
+  const auto given = Scores<1>::of(scores);
+  if (!given || !PyFloat_Check(iou_threshold.ptr())) return py::none();
+  const double threshold = PyFloat_AS_DOUBLE(iou_threshold.ptr());
+  return with_kernels_for(boxes, 2, [&](auto zero, const auto& kernels) -> py::object {
+    using T = decltype(zero);
+    if (!holds<T>(boxes, 2) || !(threshold >= 0)) return py::none();
+    const auto view = view_of<const T, 2>(boxes);
+    const Index count = view.size[0];
+    if (view.size[1] != 4 || view.stride[1] != 1 || count != given->count || count > kMaxBoxes) {
+      return py::none();
+    }
+    const NmsProblem<T> problem{
+        view.data, view.stride[0], given->data, given->stride, given->is_double, nullptr, count,
+        threshold, false,          0,           count};
+    Scratch scratch;
+    int64_t* kept = scratch.take<int64_t>(count);
+    return copy_to_array(kept, without_gil(kernels.nms, problem, kept));
+  });
+}
+
+void padded_nms(py::handle indices, py::handle counts, py::handle boxes, py::handle scores,
+                py::handle classes, double iou_threshold, std::optional<double> score_threshold,
+                int threads) {
+  with_kernels_for(boxes, 3, [&](auto zero, const auto& kernels) {
+    using T = decltype(zero);
+    const auto view = contiguous_view_of<const T, 3>(boxes);
+    const auto kept = contiguous_view_of<int64_t, 2>(indices);
+    const auto kept_counts = contiguous_view_of<int64_t, 1>(counts);
+    const auto given = Scores<2>::of(scores);
+    const Index images = view.size[0], count = view.size[1], max_output = kept.size[1];
+    require(view.size[2] == 4 && count <= kMaxBoxes && iou_threshold >= 0 && given &&
+            given->images == images && given->count == count && kept.size[0] == images &&
+            kept_counts.size[0] == images);
+    const int64_t* labels = nullptr;
+    if (!classes.is_none()) {
+      const auto label_view = contiguous_view_of<const int64_t, 2>(classes);
+      require(label_view.size[0] == images && label_view.size[1] == count);
+      labels = label_view.data;
+    }
+    py::gil_scoped_release released;
+    parallel_for(threads_worth(threads, 60.0 * images * count), images,
+                 [&](Index begin, Index end) {
+                   for (Index image = begin; image < end; ++image) {
+                     const NmsProblem<T> problem{view.data + image * count * 4,
+                                                 4,
+                                                 given->data + image * given->image_bytes,
+                                                 given->stride,
+                                                 given->is_double,
+                                                 labels ? labels + image * count : nullptr,
+                                                 count,
+                                                 iou_threshold,
+                                                 score_threshold.has_value(),
+                                                 score_threshold.value_or(0),
+                                                 max_output};
+                     int64_t* row = kept.data + image * max_output;
+                     kept_counts.data[image] = kernels.nms(problem, row);
+                     std::fill(row + kept_counts.data[image], row + max_output, -1);
+                   }
+                 });
+  });
+}
+
+py::tuple soft_nms(py::handle boxes, py::handle scores, bool gaussian, double sigma,
+                   double iou_threshold, double score_threshold) {
+  return with_kernels_for(boxes, 2, [&](auto zero, const auto& kernels) -> py::tuple {
+    using T = decltype(zero);
+    const auto view = contiguous_view_of<const T, 2>(boxes);
+    const auto score_view = contiguous_view_of<const T, 1>(scores);
+    const Index count = view.size[0];
+    require(view.size[1] == 4 && score_view.size[0] == count && count <= kMaxBoxes && sigma > 0 &&
+            iou_threshold >= 0 && score_threshold >= 0);
+    const SoftNmsProblem<T> problem{view.data, score_view.data, count,          gaussian,
+                                    sigma,     iou_threshold,   score_threshold};
+    Scratch scratch;
+    int64_t* kept = scratch.take<int64_t>(count);
+    T* kept_scores = scratch.take<T>(count);
+    const Index found = without_gil(kernels.soft_nms, problem, kept, kept_scores);
+    return py::make_tuple(copy_to_array(kept, found), copy_to_array(kept_scores, found));
+  });
+}
+
+// [B, N, 4], or [N, 4] as a batch of one.
+template <class T>
+View<const T, 3> box_batch(py::handle boxes, int rank) {
+  View<const T, 3> batch;
+  if (rank == 2) {
+    const auto view = view_of<const T, 2>(boxes);
+    batch = {view.data, {1, view.size[0], view.size[1]}, {0, view.stride[0], view.stride[1]}};
+  } else {
+    batch = view_of<const T, 3>(boxes);
+  }
+  require(batch.size[2] == 4 && is_contiguous(batch, 1));
+  return batch;
+}
+
+void box_iou(py::array out, py::handle boxes1, py::handle boxes2, int kind, bool aligned,
+             double eps, int threads) {
+  with_kernels_for(boxes1, 3, [&](auto zero, const auto& kernels) {
+    using T = decltype(zero);
+    const auto first = box_batch<T>(boxes1, 3), second = box_batch<T>(boxes2, 3);
+    require(holds<T>(out, out.ndim()) && out.flags() & py::array::c_style &&
+            first.size[0] == second.size[0] && (!aligned || first.size[1] == second.size[1]) &&
+            out.size() == first.size[0] * first.size[1] * (aligned ? 1 : second.size[1]));
+    without_gil(kernels.box_iou, IouProblem<T>{static_cast<T*>(out.mutable_data()), first, second,
+                                               IouKind(kind), aligned, T(eps), threads});
+  });
+}
+
+// As try_nms.
+py::object try_box_iou(py::handle boxes1, py::handle boxes2, int threads) {
+  return with_kernels_for(boxes1, 2, [&](auto zero, const auto& kernels) -> py::object {
+    using T = decltype(zero);
+    for (const py::handle boxes : {boxes1, boxes2}) {
+      if (!holds<T>(boxes, 2)) return py::none();
+      const auto view = view_of<const T, 2>(boxes);
+      if (view.size[1] != 4 || !is_contiguous(view)) return py::none();
+    }
+    const auto first = box_batch<T>(boxes1, 2), second = box_batch<T>(boxes2, 2);
+    py::array out = new_array<T>(first.size[1], second.size[1]);
+    without_gil(kernels.box_iou, IouProblem<T>{static_cast<T*>(out.mutable_data()), first, second,
+                                               IouKind::kIou, false, 0, threads});
+    return out;
+  });
+}
+
+void match_boxes(py::handle index, py::handle iou, py::handle candidates, py::handle truth,
+                 int threads) {
+  with_kernels_for(candidates, 2, [&](auto zero, const auto& kernels) {
+    using T = decltype(zero);
+    const auto first = box_batch<T>(candidates, 2), second = box_batch<T>(truth, 2);
+    const auto best_index = contiguous_view_of<int64_t, 1>(index);
+    const auto best_iou = contiguous_view_of<T, 1>(iou);
+    const Index count = first.size[1];
+    require(best_index.size[0] == count && best_iou.size[0] == count &&
+            second.size[1] <= kMaxBoxes);
+    without_gil(kernels.match_boxes, MatchProblem<T>{best_index.data, best_iou.data, first.data,
+                                                     second.data, count, second.size[1], threads});
+  });
+}
+
+}  // namespace
+
+void bind_boxes(py::module_& module) {
+  module.attr("MAX_BOXES") = kMaxBoxes;
+  module.def("try_nms", try_nms);
+  module.def("padded_nms", padded_nms);
+  module.def("soft_nms", soft_nms);
+  module.def("try_box_iou", try_box_iou);
+  module.def("box_iou", box_iou);
+  module.def("match_boxes", match_boxes);
+}
+
+}  // namespace facedet

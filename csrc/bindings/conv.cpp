@@ -1,0 +1,135 @@
+#include <algorithm>
+
+#include "bindings/arrays.h"
+
+namespace facedet {
+namespace {
+
+template <class T, int Rank>
+bool has_elements(const View<T, Rank>& view) {
+  for (const Index size : view.size) {
+    if (size == 0) return false;
+  }
+  return true;
+}
+
+// From (stride, origin, dilation, table or None).
+Axis axis_of(const py::tuple& given, Index taps, Index outputs) {
+  Axis axis{given[0].cast<Index>(), given[1].cast<Index>(), given[2].cast<Index>(), nullptr};
+  require(axis.stride > 0 && axis.dilation != 0);
+  if (!given[3].is_none()) {
+    const auto table = contiguous_view_of<const int32_t, 2>(given[3]);
+    require(table.size[0] == taps && table.size[1] == outputs && axis.dilation > 0);
+    axis.table = table.data;
+  }
+  return axis;
+}
+
+template <class T>
+ConvProblem<T> conv_problem(py::handle output, py::handle input, py::handle weight,
+                            const py::tuple& rows, const py::tuple& columns, int threads) {
+  ConvProblem<T> problem{};
+  problem.output = view_of<T, 4>(output);
+  problem.input = view_of<T, 4>(input);
+  problem.weight = view_of<T, 5>(weight);
+  const Index *size = problem.weight.size, *out = problem.output.size, *in = problem.input.size;
+  require(has_elements(problem.output) && has_elements(problem.weight) &&
+          in[kBatch] == out[kBatch] && in[kChannel] == size[kGroup] * size[kIn] &&
+          out[kChannel] == size[kGroup] * size[kOut]);
+  problem.rows = axis_of(rows, size[kTapRow], out[kRow]);
+  problem.columns = axis_of(columns, size[kTapColumn], out[kColumn]);
+  require(!problem.rows.table == !problem.columns.table &&
+          (!problem.rows.table || has_adjacent_channels(problem.input)));
+  problem.threads = threads;
+  return problem;
+}
+
+void conv2d(py::handle out, py::handle input, py::handle weight, py::handle bias,
+            const py::tuple& rows, const py::tuple& columns, int activation, bool allow_winograd,
+            int threads) {
+  with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
+    using T = decltype(zero);
+    ConvProblem<T> problem = conv_problem<T>(out, input, weight, rows, columns, threads);
+    if (!bias.is_none()) {
+      const auto view = contiguous_view_of<const T, 1>(bias);
+      require(view.size[0] == problem.output.size[kChannel]);
+      problem.bias = view.data;
+    }
+    problem.activation = Activation(activation);
+    problem.allow_winograd = allow_winograd;
+    without_gil(kernels.conv2d, problem);
+  });
+}
+
+void conv2d_weight_grad(py::handle out, py::handle input, py::handle grad_output,
+                        const py::tuple& rows, const py::tuple& columns, int threads) {
+  with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
+    using T = decltype(zero);
+    const ConvProblem<T> problem = conv_problem<T>(grad_output, input, out, rows, columns, threads);
+    View<T, 5> inputs_last = problem.weight;
+    std::rotate(inputs_last.size + kIn, inputs_last.size + kTapRow, inputs_last.size + 5);
+    std::rotate(inputs_last.stride + kIn, inputs_last.stride + kTapRow, inputs_last.stride + 5);
+    require((is_contiguous(problem.weight) || is_contiguous(inputs_last)) && !problem.rows.table &&
+            problem.rows.dilation > 0 && problem.columns.dilation > 0);
+    without_gil(kernels.conv2d_weight_grad, problem);
+  });
+}
+
+template <class T>
+ColumnsProblem<T> columns_problem(py::handle patches, py::handle image, const py::tuple& rows,
+                                  const py::tuple& columns, int threads) {
+  const auto view = contiguous_view_of<T, 6>(patches);
+  const ColumnsProblem<T> problem{view, view_of<T, 4>(image), axis_of(rows, 0, 0),
+                                  axis_of(columns, 0, 0), threads};
+  require(view.size[0] == problem.image.size[kBatch] &&
+          view.size[1] == problem.image.size[kChannel]);
+  return problem;
+}
+
+void im2col(py::handle out, py::handle input, const py::tuple& rows, const py::tuple& columns,
+            int threads) {
+  with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
+    without_gil(kernels.im2col,
+                columns_problem<decltype(zero)>(out, input, rows, columns, threads));
+  });
+}
+
+void col2im(py::handle out, py::handle patches, const py::tuple& rows, const py::tuple& columns,
+            int threads) {
+  with_kernels_for(out, 4, [&](auto zero, const auto& kernels) {
+    const auto problem = columns_problem<decltype(zero)>(patches, out, rows, columns, threads);
+    require(is_contiguous(problem.image));
+    without_gil(kernels.col2im, problem);
+  });
+}
+
+void pool2d(py::handle out, py::handle input, py::handle row_table, py::handle column_table,
+            bool take_max, int threads) {
+  with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
+    using T = decltype(zero);
+    const PoolProblem<T> problem{view_of<T, 4>(out),
+                                 view_of<T, 4>(input),
+                                 contiguous_view_of<const int32_t, 2>(row_table),
+                                 contiguous_view_of<const int32_t, 2>(column_table),
+                                 take_max,
+                                 threads};
+    const Index *size = problem.output.size, *in = problem.input.size;
+    require(has_adjacent_channels(problem.output) && has_adjacent_channels(problem.input) &&
+            size[kBatch] == in[kBatch] && size[kChannel] == in[kChannel] &&
+            size[kRow] == problem.row_table.size[1] &&
+            size[kColumn] == problem.column_table.size[1]);
+    without_gil(kernels.pool2d, problem);
+  });
+}
+
+}  // namespace
+
+void bind_conv(py::module_& module) {
+  module.def("conv2d", conv2d);
+  module.def("conv2d_weight_grad", conv2d_weight_grad);
+  module.def("im2col", im2col);
+  module.def("col2im", col2im);
+  module.def("pool2d", pool2d);
+}
+
+}  // namespace facedet

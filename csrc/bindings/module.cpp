@@ -1,0 +1,23 @@
+#include <string>
+
+#include "bindings/arrays.h"
+#include "threads.h"
+
+PYBIND11_MODULE(_core, module) {
+  using namespace facedet;
+  bind_boxes(module);
+  bind_conv(module);
+
+  module.def("threads_usable", threads_usable);
+  module.def("instruction_sets", [] {
+    py::list names;
+    for (auto* set = supported_instruction_sets(); *set; ++set) names.append((*set)->name);
+    return names;
+  });
+  module.def("active_instruction_set", [] { return active_instruction_set().name; });
+  module.def("activate", [](const std::string& name) {
+    for (auto* set = supported_instruction_sets(); *set; ++set) {
+      if (name == (*set)->name) activate(**set);
+    }
+  });
+}

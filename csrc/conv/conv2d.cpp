@@ -1,0 +1,113 @@
+// Convolution as tiled im2col in front of the GEMM.
+#include "conv/patch.h"
+#include "conv/target.h"
+#include "conv/weights.h"
+#include "conv/winograd.h"
+#include "kernel_table.h"
+
+namespace facedet::FACEDET_ISA {
+namespace {
+
+constexpr Index kPatchBytes = 192 << 10, kWeightBlockBytes = 144 << 10;  // together, within L2
+
+// Reads the taps in the opposite order, if that makes the dilation positive.
+template <class T>
+void face_forward(Axis& axis, View<T, 5>& weight, WeightDim dim) {
+  if (axis.dilation >= 0) return;
+  const Index last = weight.size[dim] - 1;
+  axis.origin += last * axis.dilation;
+  axis.dilation = -axis.dilation;
+  weight.data += last * weight.stride[dim];
+  weight.stride[dim] = -weight.stride[dim];
+}
+
+template <class T>
+void im2col_gemm(const ConvProblem<T>& problem) {
+  const Index* size = problem.output.size;
+  const Index pixels = size[kBatch] * size[kRow] * size[kColumn], inputs = problem.weight.size[kIn];
+  const Panels<T> panels(problem.weight);
+  const PatchSource<T> source = patch_source(problem);
+  const double steps =
+      double(pixels + 16) * panels.count * (panels.packed_size + 8 * panels.max_pitch);
+  const int threads = threads_worth(problem.threads, steps / (2 * kLanes<T>));
+
+  // Threads share whichever is smaller, the input or the weights, and split the other.
+  const bool grouped = problem.weight.size[kGroup] > 1;
+  const bool many_weights = problem.weight.size[kOut] * panels.taps >= pixels;
+  // Planar groups are staged a panel at a time, which reads longer runs of fewer planes.
+  const bool patch_per_panel = grouped && source.staged;
+  const Index channels = patch_per_panel ? panels[0].inputs.count : problem.input.size[kChannel];
+  const Index cached_pixels = kPatchBytes / (channels * sizeof(T) * source.pixels_per_output());
+  const Index max_pixels = many_weights ? 1024 : clamp<Index>(cached_pixels, 120, 960);
+  const Tiling tiling(size[kBatch], size[kRow], size[kColumn],
+                      min(max_pixels, source.pixel_limit(channels)), panels.count, threads,
+                      many_weights || patch_per_panel);
+
+  Scratch shared;
+  const Index fitting = kWeightBlockBytes / (panels.taps * panels.max_pitch * sizeof(T));
+  const Index block_inputs =
+      source.merged || panels.lanewise()
+          ? inputs
+          : round_up(ceil_div(inputs, ceil_div(inputs, max<Index>(fitting, 1))), 4);
+  const auto pack = [&](const Panel& panel, Range block, T* to) { panels.pack(panel, block, to); };
+  const WeightBlocks blocks(shared, panels, tiling, threads, inputs, block_inputs, panels.taps,
+                            pack);
+
+  const auto compute = [&](const Tile& tile, Range some_panels) {
+    Scratch scratch;
+    const Range patch_channels = panels.inputs_of(some_panels);
+    const Patch<T> patch(scratch, source, tile, patch_channels);
+    const Target<T> target(scratch, problem.output, tile, panels.max_pitch);
+    T* buffer = blocks.take_buffer(scratch);
+    for (Index nth = some_panels.first; nth < some_panels.first + some_panels.count; ++nth) {
+      const Panel panel = panels[nth];
+      for (Index block = 0; block < blocks.count; ++block) {
+        const Range block_channels = blocks.inputs_of(block);
+        Product<T> product{panels.operand,
+                           tile.pixels(),
+                           source.segments(),
+                           block_channels.count * panels.taps / source.segments(),
+                           int(panel.outputs.count),
+                           patch.table,
+                           patch.pitch,
+                           panel.inputs.first - patch_channels.first + block_channels.first,
+                           blocks.fetch(nth, block, buffer),
+                           target.pixels,
+                           target.offset_of(panel),
+                           patch.padding};
+        product.group_size = inputs;
+        product.accumulate = block > 0;
+        if (block == 0 && problem.bias) product.bias = problem.bias + panel.outputs.first;
+        if (block == blocks.count - 1) product.activation = problem.activation;
+        multiply(product);
+      }
+      target.deliver(panel);
+    }
+  };
+  parallel_for(threads, tiling.tasks(), [&](Index begin, Index end) {
+    for (Index task = begin; task < end; ++task) {
+      const Range mine = tiling.panels_of(task);
+      const Index step = patch_per_panel ? 1 : mine.count;
+      for (Index i = 0; i < mine.count; i += step)
+        compute(tiling.tile_of(task), {mine.first + i, step});
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void conv2d(const ConvProblem<T>& given) {
+  ConvProblem<T> problem = given;
+  face_forward(problem.rows, problem.weight, kTapRow);
+  face_forward(problem.columns, problem.weight, kTapColumn);
+  if constexpr (std::is_same_v<T, float>) {
+    if (winograd_pays(problem) && winograd(problem)) return;
+  }
+  im2col_gemm(problem);
+}
+
+template void conv2d(const ConvProblem<float>&);
+template void conv2d(const ConvProblem<double>&);
+
+}  // namespace facedet::FACEDET_ISA

@@ -1,0 +1,113 @@
+// Copies between memory layouts.
+#pragma once
+
+#include "simd.h"
+
+namespace facedet::FACEDET_ISA {
+
+// to[j * to_pitch + i] = from[i * from_pitch + j], for at most a vector of rows and of columns.
+template <class T>
+FACEDET_INLINE void transpose_block(T* to, Index to_pitch, const T* from, Index from_pitch,
+                                    int rows, int columns) {
+  Vec<T> block[kLanes<T>];
+  FACEDET_UNROLL
+  for (int i = 0; i < kLanes<T>; ++i, from += from_pitch) {
+    block[i] = i < rows ? load_first(from, columns) : Vec<T>{};
+  }
+  transpose<T>(block);
+  FACEDET_UNROLL
+  for (int j = 0; j < kLanes<T>; ++j, to += to_pitch) {
+    if (j < columns) store_first(to, block[j], rows);
+  }
+}
+
+// A matrix of pixels by channels.
+template <class T>
+struct Run {
+  T* data;
+  Index pixel_stride, channel_stride;
+};
+
+template <class T>
+void copy_run(Run<T> to, Run<T> from, Index pixels, Index channels) {
+  constexpr int kStep = kLanes<T>;
+  if (channels == 1) to.channel_stride = from.channel_stride = 1;
+  const bool to_planar = to.pixel_stride == 1 && from.channel_stride == 1;
+  const bool from_planar = from.pixel_stride == 1 && to.channel_stride == 1;
+  if (to.channel_stride == 1 && from.channel_stride == 1) {
+    if (to.pixel_stride == channels && from.pixel_stride == channels) {
+      __builtin_memcpy(to.data, from.data, pixels * channels * sizeof(T));
+      return;
+    }
+    for (Index pixel = 0; pixel < pixels; ++pixel) {
+      for (Index c = 0; c < channels; c += kStep) {
+        const int lanes = lanes_before<T>(channels, c);
+        store_first(to.data + pixel * to.pixel_stride + c,
+                    load_first(from.data + pixel * from.pixel_stride + c, lanes), lanes);
+      }
+    }
+  } else if (to_planar || from_planar) {
+    const Index to_pitch = to_planar ? to.channel_stride : to.pixel_stride;
+    const Index from_pitch = to_planar ? from.pixel_stride : from.channel_stride;
+    // Pixels innermost, so that only a vector's worth of planes is being streamed at a time.
+    for (Index c = 0; c < channels; c += kStep) {
+      for (Index pixel = 0; pixel < pixels; pixel += kStep) {
+        T* target = to.data + pixel * to.pixel_stride + c * to.channel_stride;
+        const T* source = from.data + pixel * from.pixel_stride + c * from.channel_stride;
+        const int across = lanes_before<T>(pixels, pixel), deep = lanes_before<T>(channels, c);
+        if (across == kStep && deep == kStep) {
+          transpose_block(target, to_pitch, source, from_pitch, kStep, kStep);
+        } else {
+          transpose_block(target, to_pitch, source, from_pitch, to_planar ? across : deep,
+                          to_planar ? deep : across);
+        }
+      }
+    }
+  } else {
+    for (Index c = 0; c < channels; ++c) {
+      for (Index pixel = 0; pixel < pixels; ++pixel) {
+        to.data[pixel * to.pixel_stride + c * to.channel_stride] =
+            from.data[pixel * from.pixel_stride + c * from.channel_stride];
+      }
+    }
+  }
+}
+
+// Both have the size of `from`.
+template <class T>
+void copy_image(const Image<T>& to, const Image<T>& from) {
+  Index rows = from.size[kRow], run = from.size[kColumn];
+  if (to.stride[kRow] == run * to.stride[kColumn] &&
+      from.stride[kRow] == run * from.stride[kColumn]) {
+    run *= rows;
+    rows = 1;
+  }
+  for (Index image = 0; image < from.size[kBatch]; ++image) {
+    for (Index row = 0; row < rows; ++row) {
+      const auto run_of = [&](const Image<T>& view) {
+        return Run<T>{view.data + image * view.stride[kBatch] + row * view.stride[kRow],
+                      view.stride[kColumn], view.stride[kChannel]};
+      };
+      copy_run(run_of(to), run_of(from), run, from.size[kChannel]);
+    }
+  }
+}
+
+template <class T>
+FACEDET_INLINE Image<T> slice(Image<T> image, ImageDim dim, Index first, Index count,
+                              Index step = 1) {
+  image.data += first * image.stride[dim];
+  image.size[dim] = count;
+  image.stride[dim] *= step;
+  return image;
+}
+
+// An image with adjacent channels and `pitch` elements from one pixel to the next.
+template <class T>
+FACEDET_INLINE Image<T> interleaved(T* data, Index images, Index channels, Index rows,
+                                    Index columns, Index pitch) {
+  return {
+      data, {images, channels, rows, columns}, {rows * columns * pitch, 1, columns * pitch, pitch}};
+}
+
+}  // namespace facedet::FACEDET_ISA

@@ -1,0 +1,155 @@
+// A convolution's weight gradient: the transposed im2col matrix times the output's gradient.
+// The result is dense within each filter, with the input channel first or last.
+#include "conv/patch.h"
+#include "kernel_table.h"
+#include "threads.h"
+
+namespace facedet::FACEDET_ISA {
+namespace {
+
+template <class T>
+class WeightGradient {
+ public:
+  explicit WeightGradient(const ConvProblem<T>& problem)
+      : problem_(problem),
+        panels_(problem.weight),
+        source_(patch_source(problem)),
+        inputs_(problem.weight.size[kIn]) {
+    // The GEMM reads past a pixel's last channel, which only staged input allows.
+    source_.staged |= !panels_.lanewise();
+  }
+
+  void compute() {
+    const Index* size = problem_.output.size;
+    const Index pixels = size[kBatch] * size[kRow] * size[kColumn];
+    const Index packed_size = panels_.count * panels_.packed_size;
+    const int threads =
+        threads_worth(problem_.threads, double(pixels + 16) * packed_size / kLanes<T>);
+    const bool many_weights = problem_.weight.size[kOut] * panels_.taps * 8 >= pixels;
+    const Tiling tiling(size[kBatch], size[kRow], size[kColumn],
+                        min<Index>(256, source_.pixel_limit(problem_.input.size[kChannel])),
+                        panels_.count, threads, many_weights || problem_.weight.size[kGroup] > 1);
+    // Threads that share a panel each sum their own tiles, in a fixed order.
+    const Index sharers = clamp<Index>(threads / tiling.panel_parts, 1, tiling.tiles());
+    const bool one_visit = tiling.tiles() == 1;
+    Scratch shared;
+    T* partials = one_visit ? nullptr : shared.take<T>(sharers * packed_size);
+
+    parallel_for(threads, sharers * tiling.panel_parts, [&](Index begin, Index end) {
+      for (Index job = begin; job < end; ++job) {
+        const Range tiles = part_of(tiling.tiles(), sharers, job % sharers);
+        for (Index i = 0; i < tiles.count; ++i) {
+          const Index task = job / sharers * tiling.tiles() + tiles.first + i;
+          add_tile(tiling.tile_of(task), tiling.panels_of(task),
+                   one_visit ? nullptr : partials + job % sharers * packed_size, i > 0);
+        }
+      }
+    });
+    if (one_visit) return;
+    parallel_for(threads_worth(threads, packed_size), panels_.count, [&](Index begin, Index end) {
+      for (Index nth = begin; nth < end; ++nth) {
+        T* total = partials + nth * panels_.packed_size;
+        for (Index sharer = 1; sharer < sharers; ++sharer) {
+          const T* partial = total + sharer * packed_size;
+          for (Index i = 0; i < panels_.packed_size; ++i) total[i] += partial[i];
+        }
+        unpack(panels_[nth], total);
+      }
+    });
+  }
+
+ private:
+  // Without `partials` this is the only tile, and each panel is unpacked while it is in cache.
+  void add_tile(const Tile& tile, Range some_panels, T* partials, bool accumulate) const {
+    Scratch scratch;
+    const Range channels = panels_.inputs_of(some_panels);
+    const Patch<T> patch(scratch, source_, tile, channels);
+    const Index pixels = tile.pixels(), taps = panels_.taps;
+    T* gradient = scratch.take_zeroed<T>(pixels * panels_.max_pitch);
+    T* own_sums = partials ? nullptr : scratch.take<T>(panels_.packed_size);
+    T** rows = scratch.take<T*>(taps * inputs_);
+    const T** by_pixel = panels_.lanewise() ? transposed_table(scratch, patch, pixels) : nullptr;
+
+    for (Index nth = some_panels.first; nth < some_panels.first + some_panels.count; ++nth) {
+      const Panel panel = panels_[nth];
+      copy_image(interleaved(gradient, tile.images.count, panel.outputs.count, tile.rows.count,
+                             tile.columns.count, panel.pitch),
+                 slice(problem_.output, tile, panel.outputs));
+      T* sums = partials ? partials + nth * panels_.packed_size : own_sums;
+      locate_rows(sums, rows);
+      Product<T> product{Operand::kAdjacent,
+                         inputs_ * taps / source_.segments(),
+                         pixels,
+                         1,
+                         int(panel.outputs.count),
+                         patch.table,
+                         1,
+                         panel.inputs.first - channels.first,
+                         gradient,
+                         rows,
+                         0};
+      product.accumulate = accumulate;
+      if (panels_.lanewise()) {
+        product.operand = panels_.operand;
+        product.rows = product.a_pitch = taps;
+        product.a = by_pixel;
+        product.group_size = inputs_;
+        for (; product.first_member < inputs_; ++product.first_member, product.c += taps) {
+          multiply(product);
+        }
+      } else {
+        for (Index segment = 0; segment < source_.segments(); ++segment) {
+          multiply(product);
+          product.a += patch.pitch;
+          product.c += product.rows;
+        }
+      }
+      if (!partials) unpack(panel, sums);
+    }
+  }
+
+  const T** transposed_table(Scratch& scratch, const Patch<T>& patch, Index pixels) const {
+    const T** table = scratch.take<const T*>(pixels * panels_.taps + kSpareRows);
+    const T** to = table;
+    for (Index pixel = 0; pixel < pixels; ++pixel) {
+      for (Index tap = 0; tap < panels_.taps; ++tap) *to++ = patch.table[tap * patch.pitch + pixel];
+    }
+    for (int i = 0; i < kSpareRows; ++i) to[i] = patch.padding;
+    return table;
+  }
+
+  // Sums are held in the order of the result's memory. `rows` lists them in the GEMM's order.
+  void locate_rows(T* sums, T** rows) const {
+    const bool inputs_last = inputs_ > 1 && problem_.weight.stride[kIn] == 1;
+    for (Index tap = 0; tap < panels_.taps; ++tap) {
+      for (Index input = 0; input < inputs_; ++input) {
+        const Index by_tap = tap * inputs_ + input, by_input = input * panels_.taps + tap;
+        rows[panels_.lanewise() ? by_input : by_tap] =
+            sums + (inputs_last ? by_tap : by_input) * panels_.max_pitch;
+      }
+    }
+  }
+
+  void unpack(const Panel& panel, T* sums) const {
+    const Index filter_size = panels_.taps * inputs_;
+    copy_run<T>({problem_.weight.data + panel.outputs.first * filter_size, 1, filter_size},
+                {sums, panels_.max_pitch, 1}, filter_size, panel.outputs.count);
+  }
+
+  const ConvProblem<T>& problem_;
+  const Panels<T> panels_;
+  PatchSource<T> source_;
+  const Index inputs_;
+};
+
+}  // namespace
+
+template <class T>
+void conv2d_weight_grad(const ConvProblem<T>& problem) {
+  WeightGradient<T>(problem).compute();
+}
+
+template void conv2d_weight_grad(const ConvProblem<float>&);
+template void conv2d_weight_grad(const ConvProblem<double>&);
+
+}  // namespace facedet::FACEDET_ISA

@@ -1,0 +1,31 @@
+// Chooses among the copies of the kernels, one for each instruction set.
+#pragma once
+
+#include "problems.h"
+
+namespace facedet {
+
+template <class T>
+struct Kernels {
+  Index (*nms)(const NmsProblem<T>&, int64_t* kept);
+  Index (*soft_nms)(const SoftNmsProblem<T>&, int64_t* kept, T* kept_scores);
+  void (*box_iou)(const IouProblem<T>&);
+  void (*match_boxes)(const MatchProblem<T>&);
+  void (*conv2d)(const ConvProblem<T>&);
+  void (*conv2d_weight_grad)(const ConvProblem<T>&);
+  void (*im2col)(const ColumnsProblem<T>&);
+  void (*col2im)(const ColumnsProblem<T>&);
+  void (*pool2d)(const PoolProblem<T>&);
+};
+
+struct InstructionSet : Kernels<float>, Kernels<double> {
+  const char* name;
+};
+
+// Those that this CPU runs, best first. The list ends with null.
+const InstructionSet* const* supported_instruction_sets();
+
+const InstructionSet& active_instruction_set();
+void activate(const InstructionSet& instruction_set);
+
+}  // namespace facedet

@@ -1,0 +1,28 @@
+// The kernels of the instruction set being compiled. Each is instantiated for float and double.
+#pragma once
+
+#include "problems.h"
+
+namespace facedet::FACEDET_ISA {
+
+// `kept` has room for min(count, max_output) indices. Returns how many were written.
+template <class T>
+Index nms(const NmsProblem<T>& problem, int64_t* kept);
+template <class T>
+Index soft_nms(const SoftNmsProblem<T>& problem, int64_t* kept, T* kept_scores);
+template <class T>
+void box_iou(const IouProblem<T>& problem);
+template <class T>
+void match_boxes(const MatchProblem<T>& problem);
+template <class T>
+void conv2d(const ConvProblem<T>& problem);
+template <class T>
+void conv2d_weight_grad(const ConvProblem<T>& problem);
+template <class T>
+void im2col(const ColumnsProblem<T>& problem);
+template <class T>
+void col2im(const ColumnsProblem<T>& problem);
+template <class T>
+void pool2d(const PoolProblem<T>& problem);
+
+}  // namespace facedet::FACEDET_ISA

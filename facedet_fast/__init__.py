@@ -1,0 +1,75 @@
+"""Compiled convolution, IoU and NMS kernels, and a shared-feature face detector."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from facedet_fast.detections import Detections
+from facedet_fast.ops import (
+    batched_nms,
+    box_convert,
+    box_iou,
+    col2im,
+    complete_box_iou,
+    conv2d_unfold,
+    distance_box_iou,
+    fast_nms,
+    generalized_box_iou,
+    get_instruction_set,
+    get_num_threads,
+    im2col,
+    instruction_sets,
+    match_boxes,
+    padded_nms,
+    set_instruction_set,
+    set_num_threads,
+    soft_nms,
+)
+
+if TYPE_CHECKING:
+    from facedet_fast.detector import Detector
+    from facedet_fast.ops.modules import Conv2dUnfold, swap_convolutions
+    from facedet_fast.windows import share_features, sliding_window_detect
+
+__all__ = [
+    "Conv2dUnfold",
+    "Detections",
+    "Detector",
+    "batched_nms",
+    "box_convert",
+    "box_iou",
+    "col2im",
+    "complete_box_iou",
+    "conv2d_unfold",
+    "distance_box_iou",
+    "fast_nms",
+    "generalized_box_iou",
+    "get_instruction_set",
+    "get_num_threads",
+    "im2col",
+    "instruction_sets",
+    "match_boxes",
+    "padded_nms",
+    "set_instruction_set",
+    "set_num_threads",
+    "share_features",
+    "sliding_window_detect",
+    "soft_nms",
+    "swap_convolutions",
+]
+
+# These need torch, which takes a second to import.
+_IMPORTED_ON_USE = {
+    "Conv2dUnfold": ".ops.modules",
+    "Detector": ".detector",
+    "share_features": ".windows",
+    "sliding_window_detect": ".windows",
+    "swap_convolutions": ".ops.modules",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "reference":
+        return import_module(".reference", __name__)
+    if name not in _IMPORTED_ON_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_IMPORTED_ON_USE[name], __name__), name)

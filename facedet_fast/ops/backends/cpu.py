@@ -1,0 +1,131 @@
+"""The compiled CPU kernels, for NumPy arrays and CPU tensors."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from facedet_fast import _core
+from facedet_fast.ops.arrays import Array, as_kind_of, as_numpy, cast, empty, empty_image
+from facedet_fast.ops.geometry import Axis
+from facedet_fast.ops.runtime import get_num_threads
+
+# In the order of their enums in csrc/problems.h.
+IOU_KINDS = ("iou", "generalized", "distance", "complete")
+ACTIVATIONS = (None, "relu", "relu6", "leaky_relu", "hardswish", "silu", "sigmoid")
+
+_WIDENED_ELEMENTS = 1 << 20
+
+
+def padded_nms(
+    boxes: Array,
+    scores: Array,
+    idxs: Array | None,
+    iou_threshold: float,
+    score_threshold: float | None,
+    max_output: int,
+) -> tuple[Array, Array]:
+    images = boxes.shape[0]
+    indices, counts = np.empty((images, max_output), np.int64), np.empty(images, np.int64)
+    classes = None if idxs is None else as_numpy(idxs)
+    inputs = as_numpy(boxes), as_numpy(scores), classes
+    _core.padded_nms(indices, counts, *inputs, iou_threshold, score_threshold, get_num_threads())
+    return as_kind_of(boxes, indices), as_kind_of(boxes, counts)
+
+
+def soft_nms(
+    boxes: Array,
+    scores: Array,
+    method: str,
+    sigma: float,
+    iou_threshold: float,
+    score_threshold: float,
+) -> tuple[Array, Array]:
+    options = method == "gaussian", sigma, iou_threshold, score_threshold
+    kept, decayed = _core.soft_nms(as_numpy(boxes), as_numpy(scores), *options)
+    return as_kind_of(boxes, kept), as_kind_of(boxes, decayed)
+
+
+def box_iou(out: Array, boxes1: Array, boxes2: Array, kind: str, aligned: bool, eps: float) -> None:
+    arrays = as_numpy(out), as_numpy(boxes1), as_numpy(boxes2)
+    _core.box_iou(*arrays, IOU_KINDS.index(kind), aligned, eps, get_num_threads())
+
+
+def match_boxes(candidates: Array, truth: Array) -> tuple[Array, Array]:
+    boxes = as_numpy(candidates)
+    index, iou = np.empty(len(boxes), np.int64), np.empty(len(boxes), boxes.dtype)
+    _core.match_boxes(index, iou, boxes, as_numpy(truth), get_num_threads())
+    return as_kind_of(candidates, index), as_kind_of(candidates, iou)
+
+
+def conv2d(
+    out: Array,
+    input: Array,
+    weight: Array,
+    bias: Array | None,
+    rows: Axis,
+    columns: Axis,
+    activation: str | None,
+    allow_winograd: bool,
+) -> None:
+    if input.itemsize > 2:
+        _core.conv2d(
+            as_numpy(out),
+            as_numpy(input),
+            as_numpy(weight),
+            None if bias is None else as_numpy(bias),
+            rows,
+            columns,
+            ACTIVATIONS.index(activation),
+            allow_winograd,
+            get_num_threads(),
+        )
+        return
+    # Half precision is widened a band at a time, so that the workspace does not grow with the image.
+    weight, bias = _widened(weight), None if bias is None else _widened(bias)
+    row_size = out.shape[1] * out.shape[3] + input.shape[1] * input.shape[3] * rows.stride
+    band = max(_WIDENED_ELEMENTS // row_size, 1)
+    images = math.ceil(band / out.shape[2])
+    reach = (weight.shape[3] - 1) * rows.dilation
+    for image in range(0, out.shape[0], images):
+        for top in range(0, out.shape[2], band):
+            target = out[image : image + images, :, top : top + band]
+            origin = rows.origin + top * rows.stride
+            first = max(origin + min(reach, 0), 0)
+            end = max(origin + (target.shape[2] - 1) * rows.stride + max(reach, 0) + 1, first)
+            source = _widened(input[image : image + images, :, first:end])
+            wide = empty_image(weight, target.shape, channels_last=True)
+            band_rows = rows._replace(origin=origin - first)
+            conv2d(wide, source, weight, bias, band_rows, columns, activation, allow_winograd)
+            target[...] = wide
+
+
+def conv2d_weight_grad(
+    out: Array, input: Array, grad_output: Array, rows: Axis, columns: Axis
+) -> None:
+    _fill(_core.conv2d_weight_grad, out, (input, grad_output), rows, columns)
+
+
+def im2col(out: Array, input: Array, rows: Axis, columns: Axis) -> None:
+    _fill(_core.im2col, out, (input,), rows, columns)
+
+
+def col2im(out: Array, patches: Array, rows: Axis, columns: Axis) -> None:
+    _fill(_core.col2im, out, (patches,), rows, columns)
+
+
+def pool2d(out: Array, input: Array, row_table: Array, column_table: Array, kind: str) -> None:
+    _fill(_core.pool2d, out, (input,), row_table, column_table, kind == "max")
+
+
+def _widened(array: Array) -> Array:
+    return array if array.itemsize > 2 else cast(array, "float32")
+
+
+def _fill(kernel: Callable[..., None], out: Array, inputs: Sequence[Array], *options: Any) -> None:
+    wide = out if out.itemsize > 2 else empty(out, out.shape, "float32")
+    arrays = [as_numpy(_widened(array)) for array in inputs]
+    kernel(as_numpy(wide), *arrays, *options, get_num_threads())
+    if wide is not out:
+        out[...] = wide

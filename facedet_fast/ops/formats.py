@@ -1,0 +1,83 @@
+"""The three axis-aligned box formats."""
+
+import sys
+
+from facedet_fast.ops.arrays import (
+    FLOAT_DTYPES,
+    Array,
+    ArrayT,
+    cast,
+    dtype_name,
+    stack_last,
+)
+from facedet_fast.ops.backends import Backend
+from facedet_fast.ops.checks import check_arrays, check_choice
+
+_FORMATS = ("xyxy", "xywh", "cxcywh")
+_ROTATED_FORMATS = ("xywhr", "cxcywhr", "xyxyxyxy")
+
+
+def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = None) -> ArrayT:
+    """Convert [...,4] boxes among "xyxy", "xywh" and "cxcywh", into a new array.
+
+    Floats keep their dtype. Integers become float32 where "cxcywh" is involved, and otherwise at
+    least 32 bits wide. This is plain array arithmetic, the same on every backend.
+    """
+    check_arrays(boxes=boxes)
+    check_choice("backend", backend, (None, "cpu", "triton", "cuda", "reference"))
+    plain, in_fmt = _unwrap("boxes", boxes, _format("in_fmt", in_fmt), is_default=False)
+    out_fmt = _format("out_fmt", out_fmt)
+    _check_boxes("boxes", plain, "[...,4]", plain.ndim >= 1)
+    dtype = dtype_name(plain)
+    if in_fmt != out_fmt and dtype not in FLOAT_DTYPES:
+        if "cxcywh" in (in_fmt, out_fmt):
+            plain = cast(plain, "float32")
+        elif dtype not in ("int32", "int64"):
+            plain = cast(plain, "int32" if plain.itemsize < 4 else "int64")
+    return _convert(plain, in_fmt, out_fmt)
+
+
+def corners(name: str, boxes: Array, fmt: str, dtype: str, shape: str) -> Array:
+    """Checked boxes as "xyxy" of `dtype`. `shape` is "[N,4]", "[B,N,4]" or "[...,N,4]"."""
+    boxes, fmt = _unwrap(name, boxes, _format("fmt", fmt), is_default=fmt == "xyxy")
+    any_batch = shape == "[...,N,4]" and boxes.ndim >= 2
+    _check_boxes(name, boxes, shape, any_batch or boxes.ndim == shape.count(",") + 1)
+    boxes = cast(boxes, dtype)
+    return boxes if fmt == "xyxy" else _convert(boxes, fmt, "xyxy")
+
+
+def _check_boxes(name: str, boxes: Array, shape: str, rank_fits: bool) -> None:
+    if not rank_fits or boxes.shape[-1] != 4:
+        raise ValueError(f"{name} must have shape {shape}, got {list(boxes.shape)}")
+
+
+def _format(name: str, fmt: str) -> str:
+    fmt = fmt.lower() if isinstance(fmt, str) else fmt
+    if fmt in _ROTATED_FORMATS:
+        raise ValueError(f"{name} is {fmt!r}, but rotated boxes are not supported")
+    check_choice(name, fmt, _FORMATS)
+    return fmt
+
+
+def _unwrap(name: str, boxes: Array, fmt: str, is_default: bool) -> tuple[Array, str]:
+    """torchvision's BoundingBoxes as a plain tensor, with the format that it carries."""
+    if not hasattr(boxes, "canvas_size"):
+        return boxes, fmt
+    own = _format(f"the format of {name}", boxes.format.value)
+    if own != fmt and not is_default:
+        raise ValueError(f"{name} carries the format {own!r}, but the call says {fmt!r}")
+    return boxes.as_subclass(sys.modules["torch"].Tensor), own
+
+
+def _convert(boxes: Array, source: str, target: str) -> Array:
+    x, y, u, v = boxes[..., 0], boxes[..., 1], boxes[..., 2], boxes[..., 3]
+    if source != target:
+        if source == "xywh":
+            u, v = x + u, y + v
+        elif source == "cxcywh":
+            x, y, u, v = x - 0.5 * u, y - 0.5 * v, x + 0.5 * u, y + 0.5 * v
+        if target == "xywh":
+            u, v = u - x, v - y
+        elif target == "cxcywh":
+            x, y, u, v = (x + u) / 2, (y + v) / 2, u - x, v - y
+    return stack_last((x, y, u, v))
