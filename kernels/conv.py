@@ -10,7 +10,6 @@ from torch import Tensor
 
 from facedet_fast.kernels import conv_tiles
 from facedet_fast.kernels.activations import activate
-from facedet_fast.kernels.conv_grad import conv2d_weight_grad
 from facedet_fast.kernels.launch import Launch
 from facedet_fast.kernels.repack import repack, repacked
 from facedet_fast.kernels.taps import (
@@ -27,8 +26,6 @@ from facedet_fast.kernels.taps import (
     tile_of_program,
     window_arguments,
 )
-
-__all__ = ["conv2d", "conv2d_weight_grad"]
 
 
 @triton.jit

@@ -23,7 +23,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from facedet_fast.kernels import columns, conv, iou, launch, nms, pool
+from facedet_fast.kernels import columns, conv, conv_grad, iou, launch, nms, pool
 
 F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
@@ -57,7 +57,7 @@ def run_conv(images, inputs, outputs, side, taps, dtype, **options):
     table = meta(taps, side, dtype=torch.int32) if options.get("tables") else None
     axis = (1, -(taps // 2), 1, table)
     if options.get("grad"):
-        conv.conv2d_weight_grad(weight, input, out, axis, axis)
+        conv_grad.conv2d_weight_grad(weight, input, out, axis, axis)
     else:
         bias = meta(outputs, dtype=dtype)
         conv.conv2d(out, input, weight, bias, axis, axis, options.get("activation", "relu"))

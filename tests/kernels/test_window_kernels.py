@@ -176,7 +176,7 @@ def test_weight_gradient_over_several_splits(layer, arrange, dtype):
     input = arrange(whole(2, groups * inputs, 9, 14, dtype=dtype))
     grad = arrange(whole(2, groups * outputs, 5, 15, dtype=dtype))
     out = poisoned(groups, inputs, outputs, 2, 3, dtype=dtype).transpose(1, 2)
-    conv.conv2d_weight_grad(out, input, grad, rows, cols)
+    conv_grad.conv2d_weight_grad(out, input, grad, rows, cols)
     patches = gather(input, (2, 3), (5, 15), rows, cols).unflatten(1, (groups, -1))
     expected = torch.einsum(
         "bgikluv,bgouv->goikl", patches, grad.double().unflatten(1, (groups, -1))
@@ -225,8 +225,8 @@ def test_offsets_beyond_32_bits(axis):
         channels = weight.shape[0] * weight.shape[1]
         check_conv(poisoned(3, channels, 3, 3).half(), input, weight, SAME, SAME)
         grad, far, near = whole(3, channels, 3, 3).half(), weight.clone(), weight.clone()
-        conv.conv2d_weight_grad(far, input, grad, SAME, SAME)
-        conv.conv2d_weight_grad(near, input.contiguous(), grad, SAME, SAME)
+        conv_grad.conv2d_weight_grad(far, input, grad, SAME, SAME)
+        conv_grad.conv2d_weight_grad(near, input.contiguous(), grad, SAME, SAME)
         assert torch.equal(far, near)
     matrix = poisoned(3, 3, 3, 3, 3, 3).half()
     columns.im2col(matrix, input, SAME, SAME)
