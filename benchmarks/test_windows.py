@@ -17,7 +17,6 @@ from facedet_fast.reports.window_cost import (
     score_levels,
     scorers,
 )
-from facedet_fast.training.allocator import keep_freed_memory
 
 NETWORKS = {
     "lab": lab_network,
@@ -26,23 +25,15 @@ NETWORKS = {
 }
 
 
-def scores_and_offsets(scorer, levels):
-    outputs = score_levels(scorer, levels)
-    outputs[:, 0].sigmoid_()
-    return outputs
-
-
 @pytest.mark.parametrize("method", [ONE_AT_A_TIME, BATCHED, SHARED])
 @pytest.mark.parametrize("scales", LAB_SCALES)
 @pytest.mark.parametrize("network", NETWORKS)
-def test_window_scores(benchmark, network, scales, method):
-    keep_freed_memory()
+def test_window_scores(time_calls, network, scales, method):
     torch.manual_seed(0)
     methods = scorers(NETWORKS[network]().eval())
     levels = lab_levels(sample_photograph(), LAB_SCALES[scales])
-    expected = scores_and_offsets(methods[BATCHED], levels)
-    actual = scores_and_offsets(methods[method], levels)
+    expected = score_levels(methods[BATCHED], levels)
+    actual = score_levels(methods[method], levels)
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
 
-    benchmark.group = f"{network}, {scales}: {len(expected):,} windows"
-    benchmark(score_levels, methods[method], levels)
+    time_calls(f"windows: {network}, {scales}", method, score_levels, [(methods[method], levels)])

@@ -10,6 +10,7 @@ struct Kernels {
   Index (*nms)(const NmsProblem<T>&, int64_t* kept);
   Index (*soft_nms)(const SoftNmsProblem<T>&, int64_t* kept, T* kept_scores);
   void (*box_iou)(const IouProblem<T>&);
+  void (*box_iou_grad)(const IouProblem<T>&, T* grad_boxes1);
   void (*match_boxes)(const MatchProblem<T>&);
   void (*conv2d)(const ConvProblem<T>&);
   void (*conv2d_weight_grad)(const ConvProblem<T>&);

@@ -8,9 +8,9 @@
 namespace facedet::FACEDET_ISA {
 
 template <class T>
-constexpr Kernels<T> kKernels = {nms<T>,         soft_nms<T>, box_iou<T>,
-                                 match_boxes<T>, conv2d<T>,   conv2d_weight_grad<T>,
-                                 im2col<T>,      col2im<T>,   pool2d<T>};
+constexpr Kernels<T> kKernels = {
+    nms<T>,    soft_nms<T>,           box_iou<T>, box_iou_grad<T>, match_boxes<T>,
+    conv2d<T>, conv2d_weight_grad<T>, im2col<T>,  col2im<T>,       pool2d<T>};
 
 extern const InstructionSet kInstructionSet = {kKernels<float>, kKernels<double>,
                                                FACEDET_NAME_OF(FACEDET_ISA)};

@@ -12,6 +12,10 @@ template <class T>
 Index soft_nms(const SoftNmsProblem<T>& problem, int64_t* kept, T* kept_scores);
 template <class T>
 void box_iou(const IouProblem<T>& problem);
+// Reads the result's gradient from problem.result. The formulas are symmetric, so the gradient for
+// boxes2 is this with the operands swapped.
+template <class T>
+void box_iou_grad(const IouProblem<T>& problem, T* grad_boxes1);
 template <class T>
 void match_boxes(const MatchProblem<T>& problem);
 template <class T>

@@ -45,7 +45,7 @@ enum class IouKind { kIou, kGeneralized, kDistance, kComplete };
 
 template <class T>
 struct IouProblem {
-  T* out;                           // contiguous [B, N, M], or [B, N] when aligned
+  T* result;                        // contiguous [B, N, M], or [B, N] when aligned
   View<const T, 3> boxes1, boxes2;  // [B, N, 4] and [B, M, 4], contiguous within an image
   IouKind kind;
   bool aligned;

@@ -73,6 +73,15 @@ FACEDET_INLINE Vec<T, Lanes> splat(T value) {
   return value - Vec<T, Lanes>{};  // unlike adding zero, this keeps -0 and so compiles to nothing
 }
 
+// Hides a constant from GCC, which makes a maximum with a known value a compare and a blend.
+template <class V>
+FACEDET_INLINE V opaque(V value) {
+#ifdef __x86_64__
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 template <class T, int Lanes = kLanes<T>>
 FACEDET_INLINE Vec<T, Lanes> load(const T* from) {
   return *reinterpret_cast<const typename VectorOf<T, Lanes>::Unaligned*>(from);
@@ -115,6 +124,7 @@ FACEDET_INLINE Vec<T> load_first(const T* from, int count) {
 template <class T>
 FACEDET_INLINE void store_first(T* to, Vec<T> value, int count) {
 #if defined(__AVX512F__)
+  if (__builtin_constant_p(count) && count == kLanes<T>) return store(to, value);
   if constexpr (sizeof(T) == 4) _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
   if constexpr (sizeof(T) == 8) _mm512_mask_storeu_pd(to, (1u << count) - 1, value);
 #else

@@ -3,6 +3,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 _Array = NDArray[Any]
+_Buffer = object  # a NumPy array or a DLPack capsule
 _Axis = tuple[int, int, int, _Array | None]
 
 MAX_BOXES: int
@@ -13,19 +14,19 @@ def active_instruction_set() -> str: ...
 def activate(name: str, /) -> None: ...
 def try_nms(boxes: object, scores: object, iou_threshold: object, /) -> _Array | None: ...
 def padded_nms(
-    indices: _Array,
-    counts: _Array,
-    boxes: _Array,
-    scores: _Array,
-    classes: _Array | None,
+    indices: _Buffer,
+    counts: _Buffer,
+    boxes: _Buffer,
+    scores: _Buffer,
+    classes: _Buffer | None,
     iou_threshold: float,
     score_threshold: float | None,
     threads: int,
     /,
 ) -> None: ...
 def soft_nms(
-    boxes: _Array,
-    scores: _Array,
+    boxes: _Buffer,
+    scores: _Buffer,
     gaussian: bool,
     sigma: float,
     iou_threshold: float,
@@ -34,9 +35,20 @@ def soft_nms(
 ) -> tuple[_Array, _Array]: ...
 def try_box_iou(boxes1: object, boxes2: object, threads: int, /) -> _Array | None: ...
 def box_iou(
-    out: _Array,
-    boxes1: _Array,
-    boxes2: _Array,
+    out: _Buffer,
+    boxes1: _Buffer,
+    boxes2: _Buffer,
+    kind: int,
+    aligned: bool,
+    eps: float,
+    threads: int,
+    /,
+) -> None: ...
+def box_iou_grad(
+    out: _Buffer,
+    grad: _Buffer,
+    boxes1: _Buffer,
+    boxes2: _Buffer,
     kind: int,
     aligned: bool,
     eps: float,
@@ -44,13 +56,13 @@ def box_iou(
     /,
 ) -> None: ...
 def match_boxes(
-    index: _Array, iou: _Array, candidates: _Array, truth: _Array, threads: int, /
+    index: _Buffer, iou: _Buffer, candidates: _Buffer, truth: _Buffer, threads: int, /
 ) -> None: ...
 def conv2d(
-    out: _Array,
-    input: _Array,
-    weight: _Array,
-    bias: _Array | None,
+    out: _Buffer,
+    input: _Buffer,
+    weight: _Buffer,
+    bias: _Buffer | None,
     rows: _Axis,
     columns: _Axis,
     activation: int,
@@ -59,15 +71,17 @@ def conv2d(
     /,
 ) -> None: ...
 def conv2d_weight_grad(
-    out: _Array, input: _Array, grad_output: _Array, rows: _Axis, columns: _Axis, threads: int, /
+    out: _Buffer, input: _Buffer, grad_output: _Buffer, rows: _Axis, columns: _Axis, threads: int, /
 ) -> None: ...
-def im2col(out: _Array, input: _Array, rows: _Axis, columns: _Axis, threads: int, /) -> None: ...
-def col2im(out: _Array, patches: _Array, rows: _Axis, columns: _Axis, threads: int, /) -> None: ...
+def im2col(out: _Buffer, input: _Buffer, rows: _Axis, columns: _Axis, threads: int, /) -> None: ...
+def col2im(
+    out: _Buffer, patches: _Buffer, rows: _Axis, columns: _Axis, threads: int, /
+) -> None: ...
 def pool2d(
-    out: _Array,
-    input: _Array,
-    row_table: _Array,
-    column_table: _Array,
+    out: _Buffer,
+    input: _Buffer,
+    row_table: _Buffer,
+    column_table: _Buffer,
     take_max: bool,
     threads: int,
     /,

@@ -1,8 +1,10 @@
-// NumPy arrays as kernel arguments. Python has already checked what users gave and explained any
-// fault; the checks here only keep a wrong call from reaching memory that it does not own.
+// NumPy arrays and DLPack capsules as kernel arguments. Python has already checked what users gave
+// and explained any fault; the checks here only keep a wrong call from reaching other memory.
 #pragma once
 
 #include <pybind11/numpy.h>
+
+#include <algorithm>
 
 #include "dispatch.h"
 
@@ -17,9 +19,30 @@ inline void require(bool condition) {
   if (!condition) throw py::value_error("an array passed to the compiled core has the wrong form");
 }
 
-// Whether this is an aligned array of native T with that many dimensions.
+// The layout of DLPack's DLTensor.
+struct DlpackTensor {
+  char* data;
+  int32_t device_type, device_id, rank;
+  uint8_t type_code, type_bits;
+  uint16_t type_lanes;
+  const int64_t *sizes, *strides;
+  uint64_t byte_offset;
+};
+
+inline const DlpackTensor* dlpack_tensor(py::handle object) {
+  if (!PyCapsule_IsValid(object.ptr(), "dltensor")) return nullptr;
+  return static_cast<const DlpackTensor*>(PyCapsule_GetPointer(object.ptr(), "dltensor"));
+}
+
+// Whether this is an aligned CPU array of native T with that many dimensions.
 template <class T>
 bool holds(py::handle object, int rank) {
+  if (const DlpackTensor* tensor = dlpack_tensor(object)) {
+    constexpr int kCpu = 1, kIntCode = 0, kFloatCode = 2;
+    return tensor->device_type == kCpu && tensor->rank == rank && tensor->strides &&
+           tensor->type_code == (std::is_integral_v<T> ? kIntCode : kFloatCode) &&
+           tensor->type_bits == 8 * sizeof(T) && tensor->type_lanes == 1;
+  }
   if (!py::isinstance<py::array>(object)) return false;
   const auto* array = py::detail::array_proxy(object.ptr());
   static const py::handle dtype = py::dtype::of<T>().release();
@@ -31,8 +54,15 @@ bool holds(py::handle object, int rank) {
 template <class T, int Rank>
 View<T, Rank> view_of(py::handle object) {
   require(holds<std::remove_const_t<T>>(object, Rank));
+  View<T, Rank> view;
+  if (const DlpackTensor* tensor = dlpack_tensor(object)) {
+    view.data = reinterpret_cast<T*>(tensor->data + tensor->byte_offset);
+    std::copy_n(tensor->sizes, Rank, view.size);
+    std::copy_n(tensor->strides, Rank, view.stride);
+    return view;
+  }
   const auto* array = py::detail::array_proxy(object.ptr());
-  View<T, Rank> view{reinterpret_cast<T*>(array->data), {}, {}};
+  view.data = reinterpret_cast<T*>(array->data);
   for (int dim = 0; dim < Rank; ++dim) {
     view.size[dim] = array->dimensions[dim];
     view.stride[dim] = array->strides[dim] / Index{sizeof(T)};

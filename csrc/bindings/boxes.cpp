@@ -151,16 +151,37 @@ View<const T, 3> box_batch(py::handle boxes, int rank) {
   return batch;
 }
 
-void box_iou(py::array out, py::handle boxes1, py::handle boxes2, int kind, bool aligned,
+// `result` is [B, N, M], or [B, N] when aligned.
+template <class T>
+IouProblem<T> iou_problem(py::handle result, py::handle boxes1, py::handle boxes2, int kind,
+                          bool aligned, double eps, int threads) {
+  const auto first = box_batch<T>(boxes1, 3), second = box_batch<T>(boxes2, 3);
+  const auto checked_data = [&](const auto& view, Index columns) {
+    require(view.size[0] == first.size[0] && view.size[0] == second.size[0] &&
+            view.size[1] == first.size[1] && view.size[columns] == second.size[1]);
+    return view.data;
+  };
+  T* data = aligned ? checked_data(contiguous_view_of<T, 2>(result), 1)
+                    : checked_data(contiguous_view_of<T, 3>(result), 2);
+  return {data, first, second, IouKind(kind), aligned, T(eps), threads};
+}
+
+void box_iou(py::handle out, py::handle boxes1, py::handle boxes2, int kind, bool aligned,
              double eps, int threads) {
   with_kernels_for(boxes1, 3, [&](auto zero, const auto& kernels) {
+    without_gil(kernels.box_iou,
+                iou_problem<decltype(zero)>(out, boxes1, boxes2, kind, aligned, eps, threads));
+  });
+}
+
+void box_iou_grad(py::handle out, py::handle grad, py::handle boxes1, py::handle boxes2, int kind,
+                  bool aligned, double eps, int threads) {
+  with_kernels_for(boxes1, 3, [&](auto zero, const auto& kernels) {
     using T = decltype(zero);
-    const auto first = box_batch<T>(boxes1, 3), second = box_batch<T>(boxes2, 3);
-    require(holds<T>(out, out.ndim()) && out.flags() & py::array::c_style &&
-            first.size[0] == second.size[0] && (!aligned || first.size[1] == second.size[1]) &&
-            out.size() == first.size[0] * first.size[1] * (aligned ? 1 : second.size[1]));
-    without_gil(kernels.box_iou, IouProblem<T>{static_cast<T*>(out.mutable_data()), first, second,
-                                               IouKind(kind), aligned, T(eps), threads});
+    const IouProblem<T> problem = iou_problem<T>(grad, boxes1, boxes2, kind, aligned, eps, threads);
+    const auto view = contiguous_view_of<T, 3>(out);
+    require(std::equal(view.size, view.size + 3, problem.boxes1.size));
+    without_gil(kernels.box_iou_grad, problem, view.data);
   });
 }
 
@@ -205,6 +226,7 @@ void bind_boxes(py::module_& module) {
   module.def("soft_nms", soft_nms);
   module.def("try_box_iou", try_box_iou);
   module.def("box_iou", box_iou);
+  module.def("box_iou_grad", box_iou_grad);
   module.def("match_boxes", match_boxes);
 }
 

@@ -25,13 +25,25 @@ Axis axis_of(const py::tuple& given, Index taps, Index outputs) {
   return axis;
 }
 
+// [groups, outputs, inputs, KH, KW], or torch's [all outputs, inputs, KH, KW].
+template <class T>
+View<T, 5> grouped_weight(py::handle weight, Index channels) {
+  if (!holds<T>(weight, 4)) return view_of<T, 5>(weight);
+  const auto [data, size, stride] = view_of<T, 4>(weight);
+  require(size[1] > 0 && channels >= size[1]);
+  const Index groups = channels / size[1], outputs = size[0] / groups;
+  return {data,
+          {groups, outputs, size[1], size[2], size[3]},
+          {outputs * stride[0], stride[0], stride[1], stride[2], stride[3]}};
+}
+
 template <class T>
 ConvProblem<T> conv_problem(py::handle output, py::handle input, py::handle weight,
                             const py::tuple& rows, const py::tuple& columns, int threads) {
   ConvProblem<T> problem{};
   problem.output = view_of<T, 4>(output);
   problem.input = view_of<T, 4>(input);
-  problem.weight = view_of<T, 5>(weight);
+  problem.weight = grouped_weight<T>(weight, problem.input.size[kChannel]);
   const Index *size = problem.weight.size, *out = problem.output.size, *in = problem.input.size;
   require(has_elements(problem.output) && has_elements(problem.weight) &&
           in[kBatch] == out[kBatch] && in[kChannel] == size[kGroup] * size[kIn] &&

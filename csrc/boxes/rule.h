@@ -34,10 +34,10 @@ FACEDET_RULE V area(const Box<V>& box) {
 }
 
 template <class V>
-FACEDET_RULE V intersection(const Box<V>& a, const Box<V>& b) {
+FACEDET_RULE V intersection(const Box<V>& a, const Box<V>& b, V zero = V{}) {
   const V width = lesser(a.x2, b.x2) - greater(a.x1, b.x1);
   const V height = lesser(a.y2, b.y2) - greater(a.y1, b.y1);
-  return greater(width, V{}) * greater(height, V{});
+  return greater(width, zero) * greater(height, zero);
 }
 
 // `a` suppresses `b` when this exceeds round_down(iou_threshold). It is symmetric, and zero or NaN

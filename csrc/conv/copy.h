@@ -28,6 +28,36 @@ struct Run {
   Index pixel_stride, channel_stride;
 };
 
+// Part `Part` of three vectors interleaved: first from the first two, then with the third mixed in.
+template <int Part, bool Third>
+struct InterleaveThree {
+  static constexpr int source(int lane, int lanes) {
+    const int pixel = (Part * lanes + lane) / 3, channel = (Part * lanes + lane) % 3;
+    return Third ? (channel == 2 ? lanes + pixel : lane) : (channel == 1 ? lanes + pixel : pixel);
+  }
+};
+
+// Colour images are common enough to be spared a whole transposition for three rows.
+template <class T>
+void interleave_three(T* to, const T* from, Index plane_stride, Index pixels) {
+  for (Index pixel = 0; pixel < pixels; pixel += kLanes<T>) {
+    const auto plane = [&](int c) {
+      return load_first(from + c * plane_stride + pixel, lanes_before<T>(pixels, pixel));
+    };
+    const Vec<T> a = plane(0), b = plane(1), c = plane(2);
+    const auto write = [&](auto part) {
+      constexpr int kPart = decltype(part)::value;
+      const Vec<T> two = shuffle<T, InterleaveThree<kPart, false>>(a, b);
+      const Index at = 3 * pixel + kPart * kLanes<T>;
+      store_first(to + at, shuffle<T, InterleaveThree<kPart, true>>(two, c),
+                  lanes_before<T>(3 * pixels, at));
+    };
+    write(std::integral_constant<int, 0>{});
+    write(std::integral_constant<int, 1>{});
+    write(std::integral_constant<int, 2>{});
+  }
+}
+
 template <class T>
 void copy_run(Run<T> to, Run<T> from, Index pixels, Index channels) {
   constexpr int kStep = kLanes<T>;
@@ -46,6 +76,8 @@ void copy_run(Run<T> to, Run<T> from, Index pixels, Index channels) {
                     load_first(from.data + pixel * from.pixel_stride + c, lanes), lanes);
       }
     }
+  } else if (from_planar && channels == 3 && to.pixel_stride == 3) {
+    interleave_three(to.data, from.data, from.channel_stride, pixels);
   } else if (to_planar || from_planar) {
     const Index to_pitch = to_planar ? to.channel_stride : to.pixel_stride;
     const Index from_pitch = to_planar ? from.pixel_stride : from.channel_stride;

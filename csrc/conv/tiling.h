@@ -37,7 +37,7 @@ class Tiling {
       if (threads % parts == 0 && even) panel_parts = parts;
     }
     const Index sharers = threads / panel_parts;
-    while (tiles() % sharers != 0 && tiles() < 8 * sharers) {
+    while (tiles() % sharers != 0 && tiles() < 24 * sharers) {
       if (image_parts_ < images) {
         ++image_parts_;
       } else if (row_parts_ < rows) {

@@ -213,7 +213,7 @@ bool winograd(const ConvProblem<float>& problem) {
   // A tile's points should stay in the L2 cache, but each tile reads all the weights.
   const bool many_weights = output.size[kChannel] >= 2 * cells;
   const Index max_cells =
-      many_weights ? 64 : clamp<Index>(3072 / (channels + panels.max_pitch), 24, 60);
+      many_weights ? 64 : clamp<Index>(3072 / (channels + panels.max_pitch), 32, 64);
   const Tiling tiling(output.size[kBatch], ceil_div(output.size[kRow], kCell),
                       ceil_div(output.size[kColumn], kCell), min(max_cells, 32768 / channels),
                       panels.count, threads, many_weights);

@@ -1,5 +1,6 @@
 """What differs between NumPy arrays and tensors. torch is imported only once a tensor is seen."""
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -68,9 +69,11 @@ def empty(like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
     """Of the kind, the device and by default the dtype of `like`."""
     if isinstance(like, np.ndarray):
         return np.empty(shape, dtype or dtype_name(like))
+    if dtype is None:
+        return like.new_empty(shape)
     import torch
 
-    return like.new_empty(shape, dtype=getattr(torch, dtype) if dtype else None)
+    return like.new_empty(shape, dtype=getattr(torch, dtype))
 
 
 def empty_image(like: Array, shape: Sequence[int], channels_last: bool) -> Array:
@@ -110,12 +113,19 @@ def stack_last(parts: Sequence[Array]) -> Array:
 
 
 def as_numpy(array: Array) -> np.ndarray:
-    """A view, wherever the compiled core can read the memory as it is."""
+    """Aligned and in native byte order: a view, where the memory is so already."""
     if not isinstance(array, np.ndarray):
         return array.numpy(force=True)
     if array.flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.name)
+
+
+def as_buffer(array: Array) -> object:
+    """What the compiled core reads. `Tensor.numpy()` would stop the tensor ever being resized."""
+    if isinstance(array, np.ndarray):
+        return as_numpy(array)
+    return sys.modules["torch"].to_dlpack(array.resolve_neg() if array.is_neg() else array)
 
 
 def as_tensor(array: Array) -> "torch.Tensor":

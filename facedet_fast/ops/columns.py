@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from facedet_fast.ops.arrays import Array, ArrayT, contiguous, empty
 from facedet_fast.ops.backends import Backend, kernels_for, run_reference
 from facedet_fast.ops.checks import Pair, check_arrays, check_floats, pair
-from facedet_fast.ops.conv import batch_of
 from facedet_fast.ops.dispatch import call
-from facedet_fast.ops.geometry import axes, output_sides
+from facedet_fast.ops.geometry import axes, batch_of, output_sides
 
 
 def im2col(

@@ -1,9 +1,7 @@
 """Convolution as im2col in front of a GEMM."""
 
-from collections.abc import Sequence
-from typing import Literal
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
 
 from facedet_fast.ops.arrays import (
     Array,
@@ -23,8 +21,8 @@ from facedet_fast.ops.checks import (
     integer,
     pair,
 )
-from facedet_fast.ops.dispatch import call
-from facedet_fast.ops.geometry import axes, output_sides, padding_sides
+from facedet_fast.ops.dispatch import dispatch, needs_dispatcher, remembered
+from facedet_fast.ops.geometry import axes, batch_of, output_sides, padding_sides
 
 Algorithm = Literal["auto", "im2col"]
 
@@ -52,77 +50,100 @@ def conv2d_unfold(
         algorithm: "auto" takes Winograd's method for large float32 3x3 layers on the CPU.
             "im2col" never does.
     """
-    arrays = {"input": input, "weight": weight} | ({} if bias is None else {"bias": bias})
-    check_arrays(**arrays)
-    arrays = _autocast(arrays)
-    check_floats(**arrays)
-    check_choice("activation", activation, ACTIVATIONS)
-    check_choice("algorithm", algorithm, ("auto", "im2col"))
-    images, filters = batch_of(arrays["input"]), arrays["weight"]
-    groups = integer("groups", groups, 1)
-    _check_channels(images.shape[1], filters.shape, groups)
-    if bias is not None:
-        check_shape("bias", bias, filters.shape[:1], "one for each filter")
-    stride, dilation = pair("stride", stride, 1), pair("dilation", dilation, 1)
-    sides = padding_sides(padding, filters.shape[2:], stride, dilation)
-    layer = images, filters, arrays.get("bias"), stride, sides, dilation, groups, activation
-    if backend == "reference":
-        output_sides(images.shape[2:], filters.shape[2:], stride, sides, dilation)
-        result = run_reference("conv2d_unfold", *layer)
-    else:
-        result = call(compute_conv2d, *layer, algorithm, backend)
-    return result if input.ndim == 4 else result[0]
+    arrays = _autocast(input, weight, bias)
+    options = stride, padding, dilation, groups, activation, algorithm, backend
+    layer, compute = remembered(_plan_layer, arrays, options)
+    return (
+        compute(layer, *arrays)
+        if input.ndim == 4
+        else compute(layer, arrays[0][None], *arrays[1:])[0]
+    )
 
 
-def compute_conv2d(
+class Layer:
+    """A checked convolution, for arrays of one form."""
+
+    def __init__(
+        self,
+        input: Array,
+        weight: Array,
+        stride: Sequence[int],
+        padding: Sequence[int],
+        dilation: Sequence[int],
+        groups: int,
+        activation: str | None,
+        algorithm: str,
+        backend: str | None,
+    ) -> None:
+        self.options = stride, padding, dilation, groups, activation, algorithm, backend
+        self._axes = axes(stride, padding, dilation)
+        sides = output_sides(input.shape[2:], weight.shape[2:], stride, padding, dilation)
+        self._shape = input.shape[0], weight.shape[0], *sides
+
+        self._channels_last = is_channels_last(input) or is_channels_last(weight)
+        self._kernels: Any = None
+
+    def run(self, input: Array, weight: Array, bias: Array | None) -> Array:
+        activation, algorithm, backend = self.options[-3:]
+        self._kernels = self._kernels or kernels_for("conv2d_unfold", input, backend)
+        out = self.empty_output(input)
+        if self._shape[0]:
+            bias = None if bias is None else contiguous(bias)
+            rows, columns = self._axes
+            self._kernels.conv2d(
+                out,
+                input,
+                weight,
+                bias,
+                rows,
+                columns,
+                activation,
+                allow_winograd=algorithm == "auto",
+            )
+        return out
+
+    def run_dispatched(self, *arrays: Array) -> Array:
+        return dispatch(compute_conv2d, *arrays, *self.options)
+
+    def run_reference(self, *arrays: Array) -> Array:
+        return run_reference("conv2d_unfold", *arrays, *self.options[:-2])
+
+    def empty_output(self, like: Array) -> Array:
+        return empty_image(like, self._shape, self._channels_last)
+
+
+def compute_conv2d(input: Array, weight: Array, bias: Array | None, *options: Any) -> Array:
+    return remembered(Layer, (input, weight), options).run(input, weight, bias)
+
+
+def _plan_layer(
     input: Array,
     weight: Array,
     bias: Array | None,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
+    stride: Pair,
+    padding: Pair | str,
+    dilation: Pair,
     groups: int,
     activation: str | None,
     algorithm: str,
     backend: str | None,
-) -> Array:
-    kernels = kernels_for("conv2d_unfold", input, backend)
-    out = empty_output(input, weight, stride, padding, dilation)
-    if input.shape[0]:
-        kernels.conv2d(
-            out,
-            input,
-            by_group(weight, groups),
-            None if bias is None else contiguous(bias),
-            *axes(stride, padding, dilation),
-            activation,
-            allow_winograd=algorithm == "auto",
-        )
-    return out
-
-
-def empty_output(
-    input: Array,
-    weight: Array,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-) -> Array:
-    sides = output_sides(input.shape[2:], weight.shape[2:], stride, padding, dilation)
-    channels_last = is_channels_last(input) or is_channels_last(weight)
-    return empty_image(input, (input.shape[0], weight.shape[0], *sides), channels_last)
-
-
-def by_group(weight: Array, groups: int) -> Array:
-    """A [groups, outputs, inputs, KH, KW] view."""
-    outputs, inputs, height, width = weight.shape
-    return weight.reshape(groups, outputs // groups, inputs, height, width)
-
-
-def batch_of(input: Array) -> Array:
-    if input.ndim not in (3, 4):
-        raise ValueError(f"input must have shape [B,C,H,W] or [C,H,W], got {list(input.shape)}")
-    return input if input.ndim == 4 else input[None]
+) -> tuple[Layer, Callable[..., Array]]:
+    """The checked layer, and which of its methods computes it."""
+    arrays = {"input": input, "weight": weight} | ({} if bias is None else {"bias": bias})
+    check_arrays(**arrays)
+    check_floats(**arrays)
+    check_choice("activation", activation, ACTIVATIONS)
+    check_choice("algorithm", algorithm, ("auto", "im2col"))
+    images, groups = batch_of(input), integer("groups", groups, 1)
+    _check_channels(images.shape[1], weight.shape, groups)
+    if bias is not None:
+        check_shape("bias", bias, weight.shape[:1], "one for each filter")
+    stride, dilation = pair("stride", stride, 1), pair("dilation", dilation, 1)
+    sides = padding_sides(padding, weight.shape[2:], stride, dilation)
+    layer = Layer(images, weight, stride, sides, dilation, groups, activation, algorithm, backend)
+    if backend == "reference":
+        return layer, Layer.run_reference
+    return layer, Layer.run_dispatched if needs_dispatcher(input, weight, bias) else Layer.run
 
 
 def _check_channels(channels: int, weight_shape: Sequence[int], groups: int) -> None:
@@ -139,16 +160,16 @@ def _check_channels(channels: int, weight_shape: Sequence[int], groups: int) -> 
         )
 
 
-def _autocast(arrays: dict[str, Array]) -> dict[str, Array]:
-    if isinstance(arrays["input"], np.ndarray):
+def _autocast(*arrays: Array) -> tuple[Array, ...]:
+    if not hasattr(arrays[0], "is_cuda"):
         return arrays
     import torch
 
-    device = "cuda" if arrays["input"].is_cuda else "cpu"
+    device = "cuda" if arrays[0].is_cuda else "cpu"
     if not torch.is_autocast_enabled(device):
         return arrays
     dtype = torch.get_autocast_dtype(device)
-    return {
-        name: array.to(dtype) if array.is_floating_point() and array.itemsize < 8 else array
-        for name, array in arrays.items()
-    }
+    return tuple(
+        a.to(dtype) if torch.is_tensor(a) and a.is_floating_point() and a.itemsize < 8 else a
+        for a in arrays
+    )

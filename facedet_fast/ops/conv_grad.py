@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from facedet_fast.ops.arrays import Array, empty_image, is_channels_last
 from facedet_fast.ops.backends import kernels_for
-from facedet_fast.ops.conv import by_group
-from facedet_fast.ops.geometry import Axis, axes
+from facedet_fast.ops.geometry import Axis, axes, by_group
+
+_COLUMN_BYTES = 8 << 20
 
 
 def compute_conv2d_input_grad(
@@ -21,22 +23,30 @@ def compute_conv2d_input_grad(
     backend: str | None,
 ) -> Array:
     """`input` gives only the shape and the memory format."""
-    out = empty_like(input)
-    if 0 in out.shape:
-        return out
+    if 0 in input.shape:
+        return empty_like(input)
     kernels = kernels_for("conv2d_unfold", input, backend)
-    transposed = by_group(weight, groups).swapaxes(1, 2)
     rows, columns = axes(stride, padding, dilation)
+    _, channels, tap_rows, tap_columns = weight.shape
+    per_image = (
+        channels * tap_rows * tap_columns * math.prod(grad_output.shape[2:]) * input.itemsize
+    )
+    if groups == 1 and channels < 8 and input.itemsize > 2 and per_image <= _COLUMN_BYTES:
+        return _fold_columns(
+            kernels, grad_output, input, weight, rows, columns, _COLUMN_BYTES // per_image
+        )
+    out = empty_like(input)
+    transposed = by_group(weight, groups).swapaxes(1, 2)
     row_phases = list(_phases(rows, weight.shape[2], input.shape[2]))
     column_phases = list(_phases(columns, weight.shape[3], input.shape[3]))
     if len(row_phases) * len(column_phases) < stride[0] * stride[1]:
         out.zero_()
-    for ys, tap_rows, row_axis in row_phases:
-        for xs, tap_columns, column_axis in column_phases:
+    for ys, row_taps, row_axis in row_phases:
+        for xs, column_taps, column_axis in column_phases:
             kernels.conv2d(
                 out[:, :, ys, xs],
                 grad_output,
-                transposed[..., tap_rows, tap_columns],
+                transposed[..., row_taps, column_taps],
                 None,
                 row_axis,
                 column_axis,
@@ -62,13 +72,35 @@ def compute_conv2d_weight_grad(
     if input.shape[0] == 0:
         return out.zero_()
     kernels_for("conv2d_unfold", input, backend).conv2d_weight_grad(
-        by_group(out, groups), input, grad_output, *axes(stride, padding, dilation)
+        out, input, grad_output, *axes(stride, padding, dilation)
     )
     return out
 
 
 def empty_like(image: Array) -> Array:
     return empty_image(image, image.shape, is_channels_last(image))
+
+
+def _fold_columns(
+    kernels: Any,
+    grad_output: Array,
+    input: Array,
+    weight: Array,
+    rows: Axis,
+    columns: Axis,
+    together: int,
+) -> Array:
+    """A stem's few channels would leave most lanes idle. Its channels times its taps do not."""
+    filters = weight.reshape(weight.shape[0], -1, 1, 1).transpose(0, 1)
+    out, batch = input.new_empty(input.shape), input.shape[0]
+    for first in range(0, batch, together):
+        some = slice(first, first + together)
+        grads, images = (grad_output, out) if together >= batch else (grad_output[some], out[some])
+        count, _, *grid = grads.shape
+        patches = out.new_empty((count, filters.shape[0], *grid))
+        kernels.conv2d(patches, grads, filters, None, Axis(), Axis(), None, allow_winograd=False)
+        kernels.col2im(images, patches.view(count, *weight.shape[1:], *grid), rows, columns)
+    return empty_like(input).copy_(out) if is_channels_last(input) else out
 
 
 def _phases(axis: Axis, taps: int, size: int) -> Iterator[tuple[slice, slice, Axis]]:

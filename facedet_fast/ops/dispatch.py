@@ -1,12 +1,17 @@
 """Runs a checked op: directly, or through torch's dispatcher when torch has to see the call."""
 
 import sys
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from facedet_fast.ops.arrays import Array
+
+T = TypeVar("T")
+
+_PLANS: dict[tuple[Any, ...], Any] = {}
+_MAX_PLANS = 4096
 
 
 def is_observed(torch: Any) -> bool:
@@ -19,30 +24,43 @@ def is_observed(torch: Any) -> bool:
     )
 
 
-def needs_dispatcher(*arguments: Any) -> bool:
-    if isinstance(arguments[0], np.ndarray):
+def is_plain(torch: Any, arrays: Sequence[Any]) -> bool:
+    """Whether these tensors hold real values, with nothing but autograd looking on."""
+    if is_observed(torch) or arrays[0].is_meta:
+        return False
+    plain = torch.Tensor.__torch_dispatch__
+    for array in arrays:
+        if (
+            type(array) is not torch.Tensor
+            and getattr(array, "__torch_dispatch__", plain) is not plain
+        ):
+            return False
+    return True
+
+
+def needs_dispatcher(*arrays: Any) -> bool:
+    if isinstance(arrays[0], np.ndarray):
         return False
     import torch
 
-    if is_observed(torch) or arguments[0].is_meta:
-        return True
-    for argument in arguments:
-        kind = type(argument)
-        if kind is torch.Tensor or kind is torch.nn.Parameter:
-            if argument.requires_grad and torch.is_grad_enabled():
+    if torch.is_grad_enabled():
+        for array in arrays:
+            if getattr(array, "requires_grad", False):
                 return True
-        elif hasattr(kind, "__torch_dispatch__"):
-            return True
-    return False
+    return not is_plain(torch, arrays)
 
 
 def call(compute: Callable[..., Any], *arguments: Any) -> Any:
     """`compute_x(*arguments)`, which is registered as `torch.ops.facedet_fast.x`."""
-    if not needs_dispatcher(*arguments):
-        return compute(*arguments)
-    from facedet_fast.ops.library import OPS
+    if needs_dispatcher(*arguments[:3]):  # no op has a tensor after those
+        return dispatch(compute, *arguments)
+    return compute(*arguments)
 
-    return OPS[compute.__name__](*arguments)
+
+def dispatch(compute: Callable[..., Any], *arguments: Any) -> Any:
+    import facedet_fast.ops.library as library
+
+    return library.run(compute, *arguments)
 
 
 def shortcut(kernel: Callable[..., Array], first: Array, second: Array, *options: Any) -> Array:
@@ -53,12 +71,40 @@ def shortcut(kernel: Callable[..., Array], first: Array, second: Array, *options
         or type(first) is not torch.Tensor
         or type(second) is not torch.Tensor
         or is_observed(torch)
-        or not first.is_cpu
-        or first.requires_grad
+        or not (first.is_cpu and second.is_cpu)
+        or ((first.requires_grad or second.requires_grad) and torch.is_grad_enabled())
+        or first.is_neg()
+        or second.is_neg()
     ):
         return None
-    try:
-        result = kernel(first.numpy(), second.numpy(), *options)
-    except (TypeError, RuntimeError):  # NumPy has no view of it: bfloat16, say
-        return None
+    result = kernel(torch.to_dlpack(first), torch.to_dlpack(second), *options)
     return None if result is None else torch.from_numpy(result)
+
+
+def remembered(plan: Callable[..., T], arrays: Sequence[Array], options: tuple[Any, ...]) -> T:
+    """`plan(*arrays, *options)`, which must depend on nothing in the arrays but their form.
+
+    Checking and planning a small convolution takes longer than computing it.
+    """
+    torch: Any = sys.modules.get("torch")
+    if torch and not isinstance(arrays[0], np.ndarray) and is_observed(torch):
+        return plan(*arrays, *options)
+    try:
+        if isinstance(arrays[0], np.ndarray):
+            forms: list[Any] = [a if a is None else (a.shape, a.strides, a.dtype) for a in arrays]
+        else:
+            training = torch.is_grad_enabled()
+            forms = [
+                a
+                if a is None
+                else (type(a), a.shape, a.stride(), a.dtype, a.device, training and a.requires_grad)
+                for a in arrays
+            ]
+        known = _PLANS.get(key := (plan, options, *forms))
+    except (AttributeError, TypeError):  # no array, or an option that cannot be a key
+        return plan(*arrays, *options)
+    if known is None:
+        if len(_PLANS) >= _MAX_PLANS:
+            _PLANS.clear()
+        known = _PLANS[key] = plan(*arrays, *options)
+    return known

@@ -64,3 +64,15 @@ def axes(
     stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
 ) -> tuple[Axis, Axis]:
     return Axis(stride[0], -padding[0], dilation[0]), Axis(stride[1], -padding[1], dilation[1])
+
+
+def by_group(weight: Array, groups: int) -> Array:
+    """A [groups, outputs, inputs, KH, KW] view."""
+    outputs, inputs, height, width = weight.shape
+    return weight.reshape(groups, outputs // groups, inputs, height, width)
+
+
+def batch_of(input: Array) -> Array:
+    if input.ndim not in (3, 4):
+        raise ValueError(f"input must have shape [B,C,H,W] or [C,H,W], got {list(input.shape)}")
+    return input if input.ndim == 4 else input[None]

@@ -1,5 +1,7 @@
 """The autograd formulas of the registered ops, each after what its forward pass saves."""
 
+import operator
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +11,8 @@ from facedet_fast import reference
 from facedet_fast.ops.columns import compute_col2im, compute_im2col
 from facedet_fast.ops.conv import compute_conv2d
 from facedet_fast.ops.conv_grad import compute_conv2d_input_grad, compute_conv2d_weight_grad
-from facedet_fast.ops.dispatch import call
+from facedet_fast.ops.dispatch import call, dispatch, needs_dispatcher
+from facedet_fast.ops.iou import box_iou_grad
 
 Gradients = tuple[Tensor | None, ...]
 
@@ -20,12 +23,18 @@ def save_boxes(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 
 def box_iou_backward(ctx: Any, grad: Tensor) -> Gradients:
-    kind, aligned, eps, _ = ctx.options
-    _, pull_back = torch.func.vjp(
-        lambda first, second: reference.box_iou(first, second, kind, aligned, eps),
-        *ctx.saved_tensors,
-    )[:2]
-    return *pull_back(grad), None, None, None, None
+    kind, aligned, eps, backend = ctx.options
+    first, second = ctx.saved_tensors
+    if first.is_cpu and backend in (None, "cpu") and not needs_dispatcher(grad, first, second):
+        sides = (grad, first, second), (grad if aligned else grad.mT, second, first)
+        grads = tuple(
+            box_iou_grad(*side, kind, aligned, eps) if needed else None
+            for side, needed in zip(sides, ctx.needs_input_grad, strict=False)
+        )
+    else:  # on a GPU, under a compiler and for second derivatives
+        formula = partial(reference.box_iou, kind=kind, aligned=aligned, eps=eps)
+        grads = torch.func.vjp(formula, first, second)[1](grad)
+    return *grads, None, None, None, None
 
 
 def save_layer(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -41,10 +50,11 @@ def conv2d_backward(ctx: Any, grad: Tensor) -> Gradients:
     elif ctx.activation:
         before = _convolve(input, weight, bias, ctx.options)
         (grad,) = torch.func.vjp(reference.ACTIVATIONS[ctx.activation], before)[1](grad)
-    needs = ctx.needs_input_grad
+    needs, arguments = ctx.needs_input_grad, (grad, input, weight, *ctx.options)
+    run = dispatch if needs_dispatcher(grad, input, weight) else operator.call
     return (
-        call(compute_conv2d_input_grad, grad, input, weight, *ctx.options) if needs[0] else None,
-        call(compute_conv2d_weight_grad, grad, input, weight, *ctx.options) if needs[1] else None,
+        run(compute_conv2d_input_grad, *arguments) if needs[0] else None,
+        run(compute_conv2d_weight_grad, *arguments) if needs[1] else None,
         grad.sum((0, 2, 3)) if bias is not None and needs[2] else None,
         *[None] * 7,
     )

@@ -19,7 +19,7 @@ from facedet_fast.ops.arrays import (
     mark_written,
     working_dtype,
 )
-from facedet_fast.ops.backends import Backend, kernels_for, run_reference
+from facedet_fast.ops.backends import Backend, cpu, kernels_for, run_reference
 from facedet_fast.ops.checks import check_arrays, check_shape, number
 from facedet_fast.ops.dispatch import call, needs_dispatcher, shortcut
 from facedet_fast.ops.formats import corners
@@ -136,6 +136,17 @@ def compute_box_iou(
     return out
 
 
+def box_iou_grad(
+    grad: Array, boxes1: Array, boxes2: Array, kind: str, aligned: bool, eps: float
+) -> Array:
+    """The gradient of `compute_box_iou` for `boxes1`, on the CPU."""
+    out = empty(boxes1, boxes1.shape)
+    cpu.box_iou_grad(
+        out, contiguous(grad), _image_by_image(boxes1), _image_by_image(boxes2), kind, aligned, eps
+    )
+    return out
+
+
 def compute_best_match(candidates: Array, truth: Array, backend: str | None) -> tuple[Array, Array]:
     count = candidates.shape[0]
     if count == 0 or truth.shape[0] == 0:
@@ -163,14 +174,18 @@ def _image_by_image(boxes: Array) -> Array:
 
 
 def _broadcast_shape(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | None:
-    first, second = (
-        (1,) * (len(second) - len(first)) + tuple(first),
-        (1,) * (len(first) - len(second)) + tuple(second),
-    )
-    sizes = list(zip(first, second, strict=True))
+    extra = len(second) - len(first)
+    sizes = list(zip([1] * extra + list(first), [1] * -extra + list(second), strict=True))
     if any(a != b and a != 1 and b != 1 for a, b in sizes):
         return None
     return tuple(b if a == 1 else a for a, b in sizes)
+
+
+def _as_batch(boxes: Array, shared: tuple[int, ...], aligned: bool) -> Array:
+    """As [B,N,4]. Aligned pairs are all one image."""
+    full = (*shared, 4) if aligned else (*shared, *boxes.shape[-2:])
+    flat = (1, math.prod(shared), 4) if aligned else (math.prod(shared), *full[-2:])
+    return (boxes if boxes.shape == full else broadcast(boxes, full)).reshape(flat)
 
 
 def _similarity(
@@ -194,28 +209,24 @@ def _similarity(
             f"boxes2 has shape {list(boxes2.shape)}, which does not "
             f"{'pair up' if aligned else 'broadcast'} with the {list(boxes1.shape)} of boxes1"
         )
-    batches = []
-    for boxes in (boxes1, boxes2):
-        full = (*shared, *boxes.shape[-own_dims:])
-        flat = (1, math.prod(shared), 4) if aligned else (math.prod(shared), *full[-2:])
-        batches.append((boxes if boxes.shape == full else broadcast(boxes, full)).reshape(flat))
+    first, second = _as_batch(boxes1, shared, aligned), _as_batch(boxes2, shared, aligned)
     shape = shared if aligned else (*shared, boxes1.shape[-2], boxes2.shape[-2])
     options = kind, bool(aligned), number("eps", eps, 0), backend
     if out is None:
-        return call(compute_box_iou, *batches, *options).reshape(shape)
+        return call(compute_box_iou, first, second, *options).reshape(shape)
 
     check_shape("out", out, shape, "as the result has")
     if dtype_name(out) != dtype:
         raise TypeError(f"out must have dtype {dtype}, got {dtype_name(out)}")
     if (
         backend != "reference"
-        and not needs_dispatcher(*batches, out)
-        and _takes_result(out, *batches)
+        and not needs_dispatcher(first, second, out)
+        and _takes_result(out, first, second)
     ):
-        compute_box_iou(*batches, *options, out.reshape(result_shape(*batches, aligned)))
+        compute_box_iou(first, second, *options, out.reshape(result_shape(first, second, aligned)))
         mark_written(out)
     else:
-        out[...] = call(compute_box_iou, *batches, *options).reshape(shape)
+        out[...] = call(compute_box_iou, first, second, *options).reshape(shape)
     return out
 
 

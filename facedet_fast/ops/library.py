@@ -10,9 +10,17 @@ import torch
 from torch import Tensor
 
 from facedet_fast.ops import columns, conv, conv_grad, gradients, iou, nms
+from facedet_fast.ops.dispatch import is_plain
 
 OPS: dict[str, Any] = {}  # by the name of the function that computes each
 _LIBRARY = torch.library.Library("facedet_fast", "DEF")
+# The same formulas without the dispatcher, which would double the time of a small layer.
+_EAGER: dict[str, Any] = {}
+
+
+def run(compute: Callable[..., Any], *arguments: Any) -> Any:
+    name = compute.__name__
+    return (_EAGER if name in _EAGER and is_plain(torch, arguments[:3]) else OPS)[name](*arguments)
 
 
 def _register(
@@ -29,6 +37,17 @@ def _register(
     torch.library.register_fake(op, fake, lib=_LIBRARY)
     if backward:
         torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
+        _EAGER[compute.__name__] = _autograd_function(name, compute, save, backward).apply
+
+
+def _autograd_function(name: str, compute: Any, save: Any, backward: Any) -> Any:
+    def forward(ctx: Any, *inputs: Any) -> Tensor:
+        output = compute(*inputs)
+        save(ctx, inputs, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type(name, (torch.autograd.Function,), methods)
 
 
 def _indices(like: Tensor, *shape: Any) -> Tensor:
@@ -57,7 +76,7 @@ def _fake_best_match(candidates: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 
 
 def _fake_conv2d(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    return conv.empty_output(input, weight, *options[:3])
+    return conv.Layer(input, weight, *options).empty_output(input)
 
 
 def _fake_im2col(input: Tensor, *window: Any) -> Tensor:

@@ -17,10 +17,12 @@ _KINDS = {
     "dropout": "dropout dropout1d dropout2d alphadropout featurealphadropout",
     "identity": "identity contiguous detach",
     "across_channels": "softmax logsoftmax cat concat concatenate",
-    "elementwise": """relu relu6 leakyrelu prelu elu selu celu gelu silu mish sigmoid logsigmoid tanh
-        hardtanh hardswish hardsigmoid hardshrink softplus softsign softshrink tanhshrink threshold
+    "elementwise": """
+        relu relu6 leakyrelu prelu elu selu celu gelu silu mish sigmoid logsigmoid tanh hardtanh
+        hardswish hardsigmoid hardshrink softplus softsign softshrink tanhshrink threshold
         abs neg exp log sqrt square pow clamp clip clampmin clampmax clone
-        add sub subtract rsub mul multiply div divide truediv maximum minimum""",
+        add sub subtract rsub mul multiply div divide truediv maximum minimum
+    """,
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 

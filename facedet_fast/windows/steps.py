@@ -63,8 +63,9 @@ class Convolve(Step):
             axes = Axis(table=rows.table), Axis(table=columns.table)
             atlas = _interleaved(atlas)
         out = self._empty(atlas, rows, columns)
+        # Winograd rounds too coarsely to match per-window logits within 1e-5.
         kernels.conv2d(
-            out, atlas, self.weight, self.bias, *axes, self.activation, allow_winograd=True
+            out, atlas, self.weight, self.bias, *axes, self.activation, allow_winograd=False
         )
         return out
 

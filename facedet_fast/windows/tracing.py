@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, fx, nn
 
 from facedet_fast.ops.checks import pair
-from facedet_fast.ops.conv import by_group
-from facedet_fast.ops.geometry import padding_sides
+from facedet_fast.ops.geometry import by_group, padding_sides
 from facedet_fast.windows.atlas import PADDING, adaptive_taps, matching_taps, sliding_taps
 from facedet_fast.windows.layers import Layer, Tracer
 from facedet_fast.windows.steps import Apply, Convolve, Flatten, Pool, Step, Taps
@@ -226,9 +225,9 @@ class _Translator:
         for node, value in constants.items():
             if not isinstance(value, Tensor) and value != self.other_values[node]:
                 raise layer.refusal("it depends on the size of the batch")
-            if layer.name not in ("prelu", "batchnorm") and isinstance(value, Tensor) and not flat:
-                if math.prod(value.shape[-2:]) != 1:
-                    raise layer.refusal("it has a constant that varies across the window")
+            by_channel = flat or layer.name in ("prelu", "batchnorm")
+            if isinstance(value, Tensor) and not by_channel and math.prod(value.shape[-2:]) != 1:
+                raise layer.refusal("it has a constant that varies across the window")
 
         features = [self.features[node] for node in inputs]
         features = [self._flattened(feature) for feature in features] if flat else features

@@ -89,7 +89,7 @@ def test_python_threads_get_the_serial_results():
             assert all(map(np.array_equal, results, work(seed)))
 
 
-BOXES = "corner = np.random.rand({}, 2).astype('f') * 4e4; boxes = np.tile(corner, 2); boxes[:, 2:] += 40"
+BOXES = "corner = np.random.rand({}, 2).astype('f') * 4e4; boxes = np.c_[corner, corner + 40]"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

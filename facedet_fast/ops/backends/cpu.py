@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from facedet_fast import _core
-from facedet_fast.ops.arrays import Array, as_kind_of, as_numpy, cast, empty, empty_image
+from facedet_fast.ops.arrays import Array, as_buffer, as_kind_of, cast, empty, empty_image
 from facedet_fast.ops.geometry import Axis
 from facedet_fast.ops.runtime import get_num_threads
 
@@ -28,8 +28,8 @@ def padded_nms(
 ) -> tuple[Array, Array]:
     images = boxes.shape[0]
     indices, counts = np.empty((images, max_output), np.int64), np.empty(images, np.int64)
-    classes = None if idxs is None else as_numpy(idxs)
-    inputs = as_numpy(boxes), as_numpy(scores), classes
+    classes = None if idxs is None else as_buffer(idxs)
+    inputs = as_buffer(boxes), as_buffer(scores), classes
     _core.padded_nms(indices, counts, *inputs, iou_threshold, score_threshold, get_num_threads())
     return as_kind_of(boxes, indices), as_kind_of(boxes, counts)
 
@@ -43,20 +43,25 @@ def soft_nms(
     score_threshold: float,
 ) -> tuple[Array, Array]:
     options = method == "gaussian", sigma, iou_threshold, score_threshold
-    kept, decayed = _core.soft_nms(as_numpy(boxes), as_numpy(scores), *options)
+    kept, decayed = _core.soft_nms(as_buffer(boxes), as_buffer(scores), *options)
     return as_kind_of(boxes, kept), as_kind_of(boxes, decayed)
 
 
 def box_iou(out: Array, boxes1: Array, boxes2: Array, kind: str, aligned: bool, eps: float) -> None:
-    arrays = as_numpy(out), as_numpy(boxes1), as_numpy(boxes2)
-    _core.box_iou(*arrays, IOU_KINDS.index(kind), aligned, eps, get_num_threads())
+    _fill(_core.box_iou, out, (boxes1, boxes2), IOU_KINDS.index(kind), aligned, eps)
+
+
+def box_iou_grad(
+    out: Array, grad: Array, boxes1: Array, boxes2: Array, kind: str, aligned: bool, eps: float
+) -> None:
+    _fill(_core.box_iou_grad, out, (grad, boxes1, boxes2), IOU_KINDS.index(kind), aligned, eps)
 
 
 def match_boxes(candidates: Array, truth: Array) -> tuple[Array, Array]:
-    boxes = as_numpy(candidates)
-    index, iou = np.empty(len(boxes), np.int64), np.empty(len(boxes), boxes.dtype)
-    _core.match_boxes(index, iou, boxes, as_numpy(truth), get_num_threads())
-    return as_kind_of(candidates, index), as_kind_of(candidates, iou)
+    index, iou = empty(truth, candidates.shape[:1], "int64"), empty(truth, candidates.shape[:1])
+    buffers = as_buffer(index), as_buffer(iou), as_buffer(candidates), as_buffer(truth)
+    _core.match_boxes(*buffers, get_num_threads())
+    return index, iou
 
 
 def conv2d(
@@ -71,10 +76,10 @@ def conv2d(
 ) -> None:
     if input.itemsize > 2:
         _core.conv2d(
-            as_numpy(out),
-            as_numpy(input),
-            as_numpy(weight),
-            None if bias is None else as_numpy(bias),
+            as_buffer(out),
+            as_buffer(input),
+            as_buffer(weight),
+            None if bias is None else as_buffer(bias),
             rows,
             columns,
             ACTIVATIONS.index(activation),
@@ -82,12 +87,12 @@ def conv2d(
             get_num_threads(),
         )
         return
-    # Half precision is widened a band at a time, so that the workspace does not grow with the image.
+    # Half precision is widened a band at a time, to keep the workspace small.
     weight, bias = _widened(weight), None if bias is None else _widened(bias)
     row_size = out.shape[1] * out.shape[3] + input.shape[1] * input.shape[3] * rows.stride
     band = max(_WIDENED_ELEMENTS // row_size, 1)
     images = math.ceil(band / out.shape[2])
-    reach = (weight.shape[3] - 1) * rows.dilation
+    reach = (weight.shape[-2] - 1) * rows.dilation
     for image in range(0, out.shape[0], images):
         for top in range(0, out.shape[2], band):
             target = out[image : image + images, :, top : top + band]
@@ -120,12 +125,13 @@ def pool2d(out: Array, input: Array, row_table: Array, column_table: Array, kind
 
 
 def _widened(array: Array) -> Array:
-    return array if array.itemsize > 2 else cast(array, "float32")
+    return cast(array, "float32")
 
 
 def _fill(kernel: Callable[..., None], out: Array, inputs: Sequence[Array], *options: Any) -> None:
-    wide = out if out.itemsize > 2 else empty(out, out.shape, "float32")
-    arrays = [as_numpy(_widened(array)) for array in inputs]
-    kernel(as_numpy(wide), *arrays, *options, get_num_threads())
-    if wide is not out:
+    if out.itemsize > 2:
+        kernel(as_buffer(out), *map(as_buffer, inputs), *options, get_num_threads())
+    else:
+        wide = _widened(out)
+        _fill(kernel, wide, [_widened(array) for array in inputs], *options)
         out[...] = wide

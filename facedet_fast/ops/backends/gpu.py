@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from facedet_fast.ops.arrays import Array
+from facedet_fast.ops.geometry import by_group
 
 
 def kernels_for(op: str, array: Array, backend: str | None) -> Any:
@@ -36,15 +37,21 @@ def _triton_kernels() -> SimpleNamespace:
         raise RuntimeError("the GPU kernels need Triton, which is not installed")
     from facedet_fast.kernels import columns, conv, conv_grad, iou, nms, pool
 
-    def conv2d(*arguments: Any, allow_winograd: bool) -> None:
-        conv.conv2d(*arguments)
+    def grouped(weight: Array, input: Array) -> Array:
+        return weight if weight.ndim == 5 else by_group(weight, input.shape[1] // weight.shape[1])
+
+    def conv2d(out: Array, input: Array, weight: Array, *rest: Any, allow_winograd: bool) -> None:
+        conv.conv2d(out, input, grouped(weight, input), *rest)
+
+    def conv2d_weight_grad(out: Array, input: Array, *rest: Any) -> None:
+        conv_grad.conv2d_weight_grad(grouped(out, input), input, *rest)
 
     return SimpleNamespace(
         padded_nms=nms.padded_nms,
         box_iou=iou.box_iou,
         match_boxes=iou.match_boxes,
         conv2d=conv2d,
-        conv2d_weight_grad=conv_grad.conv2d_weight_grad,
+        conv2d_weight_grad=conv2d_weight_grad,
         im2col=columns.im2col,
         col2im=columns.col2im,
         pool2d=pool.pool2d,

@@ -1,0 +1,31 @@
+import pytest
+import torch
+
+from facedet_fast.training.allocator import keep_freed_memory
+
+
+def pytest_addoption(parser):
+    parser.addoption("--threads", type=int, help="for torch, and so for facedet_fast")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _fair_conditions(request):
+    keep_freed_memory()  # so that no ratio is the allocator's
+    if threads := request.config.getoption("--threads", None):
+        torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def time_calls(benchmark):
+    """Times a function on each of `inputs` in turn, so that no branch predictor learns one."""
+
+    def run(group, implementation, function, inputs, **details):
+        def call_each():
+            for arguments in inputs:
+                function(*arguments)
+
+        benchmark.group = group
+        benchmark.extra_info.update(implementation=implementation, calls=len(inputs), **details)
+        benchmark(call_each)
+
+    return run
