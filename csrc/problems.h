@@ -30,6 +30,7 @@ struct NmsProblem {
   bool filter_scores;
   double score_threshold;
   Index max_output;
+  int threads;
 };
 
 template <class T>

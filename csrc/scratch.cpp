@@ -18,7 +18,7 @@ constexpr size_t kHugePage = 2 << 20;
 // One exact allocation for each request, so that the sanitizer sees every overrun.
 constexpr size_t kSmallestBlock = 0, kRetainedBytes = 0;
 #else
-constexpr size_t kSmallestBlock = kHugePage, kRetainedBytes = 32 << 20;
+constexpr size_t kSmallestBlock = kHugePage, kRetainedBytes = 64 << 20;
 #endif
 
 struct Block {

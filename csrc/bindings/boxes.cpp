@@ -55,7 +55,7 @@ struct Scores {
 };
 
 // The plain call, straight from what the user gave. None means that Python must look at it first.
-py::object try_nms(py::handle boxes, py::handle scores, py::handle iou_threshold) {
+py::object try_nms(py::handle boxes, py::handle scores, py::handle iou_threshold, int threads) {
   const auto given = Scores<1>::of(scores);
   if (!given || !PyFloat_Check(iou_threshold.ptr())) return py::none();
   const double threshold = PyFloat_AS_DOUBLE(iou_threshold.ptr());
@@ -69,7 +69,7 @@ py::object try_nms(py::handle boxes, py::handle scores, py::handle iou_threshold
     }
     const NmsProblem<T> problem{
         view.data, view.stride[0], given->data, given->stride, given->is_double, nullptr, count,
-        threshold, false,          0,           count};
+        threshold, false,          0,           count,         threads};
     Scratch scratch;
     int64_t* kept = scratch.take<int64_t>(count);
     return copy_to_array(kept, without_gil(kernels.nms, problem, kept));
@@ -109,7 +109,8 @@ void padded_nms(py::handle indices, py::handle counts, py::handle boxes, py::han
                                                  iou_threshold,
                                                  score_threshold.has_value(),
                                                  score_threshold.value_or(0),
-                                                 max_output};
+                                                 max_output,
+                                                 images == 1 ? threads : 1};
                      int64_t* row = kept.data + image * max_output;
                      kept_counts.data[image] = kernels.nms(problem, row);
                      std::fill(row + kept_counts.data[image], row + max_output, -1);

@@ -16,7 +16,6 @@ namespace facedet::FACEDET_ISA {
 template <class T>
 class Grid {
  public:
-  // `boxes` is followed by a vector's worth of empty boxes.
   Grid(Scratch& scratch, const Box<T>* boxes, Index count, T threshold) {
     slot_of_ = scratch.take<uint32_t>(count + kStep);
     choose_typical_size(boxes, count);
@@ -24,13 +23,17 @@ class Grid {
     const uint32_t cells = lay_out_levels();
     assign_cells(boxes, count);
 
-    // Shifted by one, so that filling the slots leaves each entry at its own cell's start.
+    // Shifted by one, so that handing out the slots leaves each entry at its own cell's start.
     cell_start_ = scratch.take_zeroed<uint32_t>(cells + 1);
     uint32_t* next_slot = cell_start_ + 1;
     for (Index i = 0; i < count; ++i) ++next_slot[slot_of_[i]];
     counts_to_starts(next_slot, cells);
     for (Index i = 0; i < count; ++i) slot_of_[i] = next_slot[slot_of_[i]]++;
     slots_ = scratch.take<Box<T>>(count + kStep);
+  }
+
+  // Follows construction, with the same boxes. Until then only slot_of may be used.
+  void fill_slots(const Box<T>* boxes, Index count) {
     for (Index i = 0; i < count; ++i) {
       __builtin_prefetch(slots_ + slot_of_[min<Index>(i + 32, count - 1)], 1);
       slots_[slot_of_[i]] = boxes[i];
@@ -69,7 +72,7 @@ class Grid {
   static constexpr int kMantissaBits = sizeof(T) == 4 ? 23 : 52;
   static constexpr T kEpsilon = T{1} / (Index{1} << kMantissaBits);
   // Cell sides, in typical reaches. Tall cells keep most queries to one row.
-  static constexpr T kCellWidth = 1.5, kCellHeight = 8;
+  static constexpr T kCellWidth = 1.25, kCellHeight = 10;
   using Bits = SameSizeInt<T>;
   using Ints = Vec<int32_t, kStep>;
   using Cells = Vec<uint32_t, kStep>;
@@ -141,7 +144,7 @@ class Grid {
     Vec<T> widest{}, tallest{}, smallest = splat(kInfinity<T>);
     constexpr int kCommonLevel = kAxisLevels / 2 * (kAxisLevels + 1);
     for (Index i = 0; i < count; i += kStep) {
-      const BoxLanes<T> box = load_boxes(boxes + i);
+      const BoxLanes<T> box = load_boxes(boxes + i, count - i);
       const Vec<T> width = box.x2 - box.x1, height = box.y2 - box.y1;
       const auto active = can_overlap(width, height);
       widest = active ? max(widest, width) : widest;
@@ -176,7 +179,7 @@ class Grid {
     uint32_t cells = 0;
     for (int level = 0; level < kLevels; ++level) {
       if (population_[level] == 0 && level != kInertLevel) continue;
-      const int bits = max(bit_width(population_[level] / 2), 1);
+      const int bits = max(bit_width(population_[level]), 1);
       first_cell_[level] = cells;
       hash_shift_[level] = 32 - bits;
       columns_per_unit_[level] = 1 / (kCellWidth * reach * x_.middle[level % kAxisLevels]);
@@ -203,7 +206,7 @@ class Grid {
         return Cells(
             __builtin_convertvector(in_cells(centre(low, high), of_level(per_unit)), Ints));
       };
-      const BoxLanes<T> box = load_boxes(boxes + i);
+      const BoxLanes<T> box = load_boxes(boxes + i, count - i);
       const Cells column = cell_along(box.x1, box.x2, columns_per_unit_);
       const Cells row = cell_along(box.y1, box.y2, rows_per_unit_);
       const Cells shift = of_level(hash_shift_);

@@ -25,7 +25,7 @@ Index soft_nms(const SoftNmsProblem<T>& problem, int64_t* kept, T* kept_scores) 
   const T floor = problem.score_threshold;
   const T threshold = problem.gaussian ? 0 : round_down<T>(problem.iou_threshold);
   Scratch scratch;
-  Box<T>* boxes = scratch.take_zeroed<Box<T>>(problem.count + kStep);
+  Box<T>* boxes = scratch.take<Box<T>>(problem.count);
   uint32_t* indices = scratch.take<uint32_t>(problem.count);
   Index count = 0;
   for (Index i = 0; i < problem.count; ++i) {
@@ -34,7 +34,8 @@ Index soft_nms(const SoftNmsProblem<T>& problem, int64_t* kept, T* kept_scores) 
     indices[count++] = i;
   }
 
-  const Grid<T> grid(scratch, boxes, count, min<T>(threshold, 1));
+  Grid<T> grid(scratch, boxes, count, min<T>(threshold, 1));
+  grid.fill_slots(boxes, count);
   T* scores = scratch.take_zeroed<T>(count + kStep);  // by slot; zero once taken
   uint32_t* decayed_in_round = scratch.take_zeroed<uint32_t>(count);
   Candidate<T>* heap = scratch.take<Candidate<T>>(count);

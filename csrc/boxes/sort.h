@@ -1,4 +1,4 @@
-// A stable sort of indices by unsigned keys.
+// A stable sort of items by their unsigned member `key`.
 #pragma once
 
 #include "scratch.h"
@@ -12,10 +12,10 @@ struct Keyed {
   uint32_t index;
 };
 
-template <class Key>
-void insertion_sort(Keyed<Key>* items, Index count) {
+template <class Item, class Key = decltype(Item::key)>
+void insertion_sort(Item* items, Index count) {
   for (Index i = 1; i < count; ++i) {
-    const Keyed<Key> item = items[i];
+    const Item item = items[i];
     Index j = i;
     for (; j > 0 && items[j - 1].key > item.key; --j) items[j] = items[j - 1];
     items[j] = item;
@@ -26,10 +26,10 @@ template <class Key>
 constexpr int kRankSortLimit = 12 * kLanes<Key>;
 
 // Quadratic, but a vector at a time and with no branch to mispredict.
-template <class Key>
-void rank_sort(Keyed<Key>* items, Index count) {
+template <class Item, class Key = decltype(Item::key)>
+void rank_sort(Item* items, Index count) {
   constexpr int kStep = kLanes<Key>;
-  Keyed<Key> unsorted[kRankSortLimit<Key>];
+  Item unsorted[kRankSortLimit<Key>];
   Key keys[kRankSortLimit<Key>] = {}, ranks[kRankSortLimit<Key>];
   uint8_t ties[kRankSortLimit<Key>] = {};
   for (Index i = 0; i < count; ++i) {
@@ -61,26 +61,37 @@ FACEDET_INLINE void counts_to_starts(uint32_t* counts, Index buckets) {
   }
 }
 
+template <class Key>
+struct KeyRange {
+  Key lowest;
+  int bits;  // of the highest key's distance from the lowest
+};
+
+template <class KeyAt>
+FACEDET_INLINE auto key_range(Index count, KeyAt key_at) {
+  auto lowest = key_at(0), highest = lowest;
+  for (Index i = 0; i < count; ++i) {
+    lowest = min(lowest, key_at(i));
+    highest = max(highest, key_at(i));
+  }
+  return KeyRange<decltype(lowest)>{lowest, bit_width(highest - lowest)};
+}
+
 // Two radix passes over the leading bits that differ leave few neighbours out of order; those runs
 // are sorted in turn. `spare` is as long as `items`.
-template <class Key>
-void sort_by_key(Keyed<Key>* items, Keyed<Key>* spare, Index count) {
+template <class Item, class Key = decltype(Item::key)>
+void sort_by_key(Item* items, Item* spare, Index count) {
   if (count <= 8) return insertion_sort(items, count);
   if (count <= kRankSortLimit<Key>) return rank_sort(items, count);
 
-  Key lowest = items[0].key, highest = lowest;
-  for (Index i = 0; i < count; ++i) {
-    lowest = min(lowest, items[i].key);
-    highest = max(highest, items[i].key);
-  }
-  const int bits = bit_width(highest - lowest);
+  const KeyRange<Key> range = key_range(count, [=](Index i) { return items[i].key; });
+  const Key lowest = range.lowest;
+  const int bits = range.bits;
   if (bits == 0) return;
   const int digit_bits = min(min(bit_width(count) - 1, 12), (bits + 1) / 2);
   const int ignored_bits = max(bits - 2 * digit_bits, 0);
   const uint32_t digits = 1u << digit_bits;
-  const auto prefix = [=](Keyed<Key> item) {
-    return uint32_t((item.key - lowest) >> ignored_bits);
-  };
+  const auto prefix = [=](Item item) { return uint32_t((item.key - lowest) >> ignored_bits); };
 
   Scratch scratch;
   uint32_t* low = scratch.take_zeroed<uint32_t>(2 * digits);
@@ -93,11 +104,11 @@ void sort_by_key(Keyed<Key>* items, Keyed<Key>* spare, Index count) {
   counts_to_starts(low, digits);
   counts_to_starts(high, digits);
   for (Index i = 0; i < count; ++i) {
-    const Keyed<Key> item = items[i];
+    const Item item = items[i];
     spare[low[prefix(item) & (digits - 1)]++] = item;
   }
   for (Index i = 0; i < count; ++i) {
-    const Keyed<Key> item = spare[i];
+    const Item item = spare[i];
     items[high[prefix(item) >> digit_bits]++] = item;
   }
   if (ignored_bits == 0) return;
@@ -112,10 +123,10 @@ void sort_by_key(Keyed<Key>* items, Keyed<Key>* spare, Index count) {
   }
 }
 
-template <class Key>
-void sort_by_key(Keyed<Key>* items, Index count) {
+template <class Item, class Key = decltype(Item::key)>
+void sort_by_key(Item* items, Index count) {
   Scratch scratch;
-  sort_by_key(items, scratch.take<Keyed<Key>>(count), count);
+  sort_by_key(items, scratch.take<Item>(count), count);
 }
 
 }  // namespace facedet::FACEDET_ISA

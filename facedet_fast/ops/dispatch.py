@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from facedet_fast.ops.arrays import Array
+from facedet_fast.ops.runtime import get_num_threads
 
 T = TypeVar("T")
 
@@ -77,7 +78,7 @@ def shortcut(kernel: Callable[..., Array], first: Array, second: Array, *options
         or second.is_neg()
     ):
         return None
-    result = kernel(torch.to_dlpack(first), torch.to_dlpack(second), *options)
+    result = kernel(torch.to_dlpack(first), torch.to_dlpack(second), *options, get_num_threads())
     return None if result is None else torch.from_numpy(result)
 
 

@@ -42,9 +42,9 @@ def box_iou(
     """
     if out is None and not aligned and fmt == "xyxy" and backend in (None, "cpu"):
         if type(boxes1) is np.ndarray:
-            result = _try_box_iou(boxes1, boxes2)
+            result: Array = try_box_iou(boxes1, boxes2, get_num_threads())
         else:
-            result = shortcut(_try_box_iou, boxes1, boxes2)
+            result = shortcut(try_box_iou, boxes1, boxes2)
         if result is not None:
             return result
     return _similarity("iou", boxes1, boxes2, 0.0, fmt, aligned, out, backend)
@@ -161,10 +161,6 @@ def compute_best_match(candidates: Array, truth: Array, backend: str | None) -> 
 
 def result_shape(boxes1: Array, boxes2: Array, aligned: bool) -> tuple[int, ...]:
     return (*boxes1.shape[:-1], *(() if aligned else (boxes2.shape[-2],)))
-
-
-def _try_box_iou(boxes1: Array, boxes2: Array) -> Array:
-    return try_box_iou(boxes1, boxes2, get_num_threads())
 
 
 def _image_by_image(boxes: Array) -> Array:

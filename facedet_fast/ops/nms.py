@@ -20,6 +20,7 @@ from facedet_fast.ops.backends import Backend, kernels_for, run_reference
 from facedet_fast.ops.checks import check_arrays, check_choice, check_shape, integer, number
 from facedet_fast.ops.dispatch import call, shortcut
 from facedet_fast.ops.formats import corners
+from facedet_fast.ops.runtime import get_num_threads
 
 
 def fast_nms(
@@ -51,7 +52,7 @@ def fast_nms(
         and backend in (None, "cpu")
     ):
         if type(boxes) is np.ndarray:
-            kept: Array = try_nms(boxes, scores, iou_threshold)
+            kept: Array = try_nms(boxes, scores, iou_threshold, get_num_threads())
         else:
             kept = shortcut(try_nms, boxes, scores, iou_threshold)
         if kept is not None:
