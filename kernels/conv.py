@@ -229,8 +229,13 @@ def conv2d(
     rows: Axis,
     cols: Axis,
     activation: str | None,
+    *,
+    precise: bool = False,
 ) -> None:
-    """[B,G*I,H,W] and [G,O,I,KH,KW] -> `out` [B,G*O,OH,OW]. Only `bias` must be contiguous."""
+    """[B,G*I,H,W] and [G,O,I,KH,KW] -> `out` [B,G*O,OH,OW]. Only `bias` must be contiguous.
+
+    `precise` rules out TF32, whatever torch's setting.
+    """
     plan = _plan(
         Layout.of(out),
         Layout.of(input),
@@ -240,7 +245,7 @@ def conv2d(
         rows[3] is not None or cols[3] is not None,
         activation,
         out.dtype,
-        conv_tiles.dot_precision(out.dtype),
+        conv_tiles.dot_precision(out.dtype, precise),
     )
     if plan.repack_input:
         input = repack(input)

@@ -37,10 +37,10 @@ VECTOR_TILES: tuple[Tile, ...] = (
 SCALAR_TILES = (Tile(64, 64, 4, 2), Tile(32, 64, 4, 2), Tile(16, 64, 4, 2))
 
 
-def dot_precision(dtype: torch.dtype) -> str:
+def dot_precision(dtype: torch.dtype, precise: bool = False) -> str:
     # `cudnn.allow_tf32` sets this too, but raises when read after the newer switches were used.
     setting = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
-    ieee = dtype == torch.float32 and setting != "tf32"
+    ieee = dtype == torch.float32 and (precise or setting != "tf32")
     return "ieee" if ieee else "tf32"
 
 

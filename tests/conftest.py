@@ -36,6 +36,10 @@ class Runner:
     def compiled(self):
         return self.backend != "reference" and not self.interpreted
 
+    def examples(self, many, few):
+        """Triton interprets slowly, and on a GPU compiles a kernel for each new layer."""
+        return many if self.backend == "cpu" else few
+
     def __call__(self, op, *args, **kwargs):
         def moved(value):
             return value.to(self.device) if torch.is_tensor(value) else value

@@ -10,12 +10,11 @@ namespace {
 // step): elements `inside` of the row correspond to pixels[0], pixels[step] and so on.
 template <class T, class Start, class Visit>
 void for_each_row(const ColumnsProblem<T>& problem, Start start, Visit visit) {
-  const auto [images, channels, tap_rows, tap_columns, height, width] = problem.patches.size;
+  const Index* size = problem.patches.size;
   const Image<T>& image = problem.image;
-  const Index plane_size = tap_rows * tap_columns * height * width;
-  const int threads = threads_worth(problem.threads, images * channels * plane_size / 4.0);
-  parallel_for(threads, images * channels, [&](Index begin, Index end) {
-    const Index* size = problem.patches.size;
+  const Index planes = size[0] * size[1], plane_size = size[2] * size[3] * size[4] * size[5];
+  const int threads = threads_worth(problem.threads, planes * plane_size / 4.0);
+  parallel_for(threads, planes, [&](Index begin, Index end) {
     const Range all_rows{0, size[4]}, all_columns{0, size[5]};
     const Index step = problem.columns.stride * image.stride[kColumn];
     for (Index nth = begin; nth < end; ++nth) {
@@ -50,6 +49,21 @@ FACEDET_INLINE void fill_zeros(T* to, Index count) {
     store_first(to + i, Vec<T>{}, lanes_before<T>(count, i));
 }
 
+template <int Step>
+struct Spread {
+  static constexpr int source(int lane, int lanes) { return lane % Step ? lanes : lane / Step; }
+};
+
+// to[i * Step] += from[i]
+template <int Step, class T>
+FACEDET_INLINE void add_spread(T* to, const T* from, Index count) {
+  for (Index i = 0; i < count; i += kLanes<T> / Step) {
+    const int taken = min<Index>(count - i, kLanes<T> / Step), lanes = (taken - 1) * Step + 1;
+    const Vec<T> spread = shuffle<T, Spread<Step>>(load_first(from + i, taken), Vec<T>{});
+    store_first(to + i * Step, load_first(to + i * Step, lanes) + spread, lanes);
+  }
+}
+
 }  // namespace
 
 template <class T>
@@ -82,7 +96,9 @@ void col2im(const ColumnsProblem<T>& problem) {
       [](const T* row, Range inside, T* pixels, Index step) {
         row += inside.first;
         if (step == 1) {
-          for (Index x = 0; x < inside.count; ++x) pixels[x] += row[x];
+          add_spread<1>(pixels, row, inside.count);
+        } else if (step == 2) {
+          add_spread<2>(pixels, row, inside.count);
         } else {
           for (Index x = 0; x < inside.count; ++x) pixels[x * step] += row[x];
         }

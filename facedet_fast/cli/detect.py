@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from facedet_fast.cli.messages import report_error
 
 if TYPE_CHECKING:
-    from facedet_fast.detector import Detector
     from facedet_fast.detections import Detections
+    from facedet_fast.detector import Detector
 
 
 def register(commands: argparse._SubParsersAction) -> None:

@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from facedet_fast.detections import Detections
 from facedet_fast.detector.images import MAX_PIXELS, ImageSource, is_tensor, load_image
 from facedet_fast.detector.networks import FACE_HEIGHT, STRIDE, WINDOW
 from facedet_fast.detector.octaves import bordered_tensor, octaves, to_picture_pixels
 from facedet_fast.detector.voting import VOTER_THRESHOLD, vote
 from facedet_fast.detector.weights import load_network
 from facedet_fast.windows.detect import sliding_window_detect
-from facedet_fast.detections import Detections
 from facedet_fast.windows.sharing import share_features
 
 DEFAULT_THRESHOLD = 0.5

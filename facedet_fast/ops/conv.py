@@ -98,7 +98,7 @@ class Layer:
                 rows,
                 columns,
                 activation,
-                allow_winograd=algorithm == "auto",
+                algorithm,
             )
         return out
 

@@ -4,11 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
+
 from facedet_fast.ops.arrays import Array, empty_image, is_channels_last
 from facedet_fast.ops.backends import kernels_for
 from facedet_fast.ops.geometry import Axis, axes, by_group
 
 _COLUMN_BYTES = 8 << 20
+_POINTWISE = Axis()
 
 
 def compute_conv2d_input_grad(
@@ -51,7 +54,7 @@ def compute_conv2d_input_grad(
                 row_axis,
                 column_axis,
                 None,
-                allow_winograd=algorithm == "auto",
+                algorithm,
             )
     return out
 
@@ -98,9 +101,9 @@ def _fold_columns(
         grads, images = (grad_output, out) if together >= batch else (grad_output[some], out[some])
         count, _, *grid = grads.shape
         patches = out.new_empty((count, filters.shape[0], *grid))
-        kernels.conv2d(patches, grads, filters, None, Axis(), Axis(), None, allow_winograd=False)
+        kernels.conv2d(patches, grads, filters, None, _POINTWISE, _POINTWISE, None, "im2col")
         kernels.col2im(images, patches.view(count, *weight.shape[1:], *grid), rows, columns)
-    return empty_like(input).copy_(out) if is_channels_last(input) else out
+    return out.to(memory_format=torch.channels_last) if is_channels_last(input) else out
 
 
 def _phases(axis: Axis, taps: int, size: int) -> Iterator[tuple[slice, slice, Axis]]:

@@ -31,7 +31,8 @@ def padding_sides(
 ) -> tuple[int, int, int, int]:
     """(top, left, bottom, right), from any form that `F.conv2d` takes."""
     if not isinstance(padding, str):
-        return pair("padding", padding, 0) * 2  # type: ignore[return-value]
+        rows, columns = pair("padding", padding, 0)
+        return rows, columns, rows, columns
     check_choice("padding", padding, ("same", "valid"))
     if padding == "valid":
         return 0, 0, 0, 0

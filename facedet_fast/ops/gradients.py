@@ -51,7 +51,7 @@ def conv2d_backward(ctx: Any, grad: Tensor) -> Gradients:
         before = _convolve(input, weight, bias, ctx.options)
         (grad,) = torch.func.vjp(reference.ACTIVATIONS[ctx.activation], before)[1](grad)
     needs, arguments = ctx.needs_input_grad, (grad, input, weight, *ctx.options)
-    run = dispatch if needs_dispatcher(grad, input, weight) else operator.call
+    run: Any = dispatch if needs_dispatcher(grad, input, weight) else operator.call
     return (
         run(compute_conv2d_input_grad, *arguments) if needs[0] else None,
         run(compute_conv2d_weight_grad, *arguments) if needs[1] else None,

@@ -3,6 +3,7 @@
 import operator
 import os
 import sys
+from typing import Any
 
 from facedet_fast import _core
 
@@ -22,7 +23,7 @@ def get_num_threads() -> int:
     """The most threads that a CPU kernel uses: torch's number, until `set_num_threads`."""
     if _chosen_threads:
         return _chosen_threads
-    torch = sys.modules.get("torch")
+    torch: Any = sys.modules.get("torch")
     # Another thread may be halfway through importing it.
     return torch.get_num_threads() if hasattr(torch, "get_num_threads") else _default_threads
 

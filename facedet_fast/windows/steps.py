@@ -63,10 +63,8 @@ class Convolve(Step):
             axes = Axis(table=rows.table), Axis(table=columns.table)
             atlas = _interleaved(atlas)
         out = self._empty(atlas, rows, columns)
-        # Winograd rounds too coarsely to match per-window logits within 1e-5.
-        kernels.conv2d(
-            out, atlas, self.weight, self.bias, *axes, self.activation, allow_winograd=False
-        )
+        # Winograd and TF32 round too coarsely to match per-window logits within 1e-5.
+        kernels.conv2d(out, atlas, self.weight, self.bias, *axes, self.activation, "precise")
         return out
 
 

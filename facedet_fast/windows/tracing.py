@@ -273,10 +273,9 @@ def _sliding(
 ) -> Taps:
     stride, dilation = pair("stride", stride, 1), pair("dilation", options.get("dilation", 1), 1)
     padding = padding_sides(options.get("padding", 0), kernel, stride, dilation)
+    sizes, outputs = feature.shape[1:], result.shape[2:]
     rows, columns = (
-        sliding_taps(*along, mode=mode)
-        for along in zip(
-            feature.shape[1:], result.shape[2:], kernel, stride, padding[:2], dilation, strict=True
-        )
+        sliding_taps(sizes[i], outputs[i], kernel[i], stride[i], padding[i], dilation[i], mode)
+        for i in (0, 1)
     )
     return rows, columns

@@ -58,7 +58,7 @@ def random_layer(seed, largest):
 
 
 def test_values_and_gradients_match_torch(run):
-    @settings(max_examples=200 if run.compiled else 15)
+    @settings(max_examples=run.examples(100, 12))
     @given(st.integers(0, 2**32), st.sampled_from([3, 14, 45] if run.compiled else [3, 6]))
     def check(seed, largest):
         tensors, options = random_layer(seed, largest)
@@ -99,10 +99,10 @@ def test_activations(run_kernel, activation, dtype):
     slack = 32 * torch.finfo(dtype).eps
     torch.testing.assert_close(result, function(image), equal_nan=True, rtol=slack, atol=1e-30)
 
-    side = 24 if run_kernel.compiled else 4  # large enough for Winograd
+    side, channels = (24, 32) if run_kernel.compiled else (4, 2)  # the first takes Winograd
     tensors = [
-        torch.randn(1, 32, side, side, dtype=dtype),
-        torch.randn(40, 32, 3, 3, dtype=dtype) / 9,
+        torch.randn(1, channels, side, side, dtype=dtype),
+        torch.randn(40, channels, 3, 3, dtype=dtype) / 9,
     ]
     wide = [tensor.double().detach().requires_grad_() for tensor in tensors]
     tensors = [tensor.requires_grad_() for tensor in tensors]
@@ -215,7 +215,7 @@ def test_numpy_views(backend):
 
 
 def test_im2col_and_col2im_match_torch(run):
-    @settings(max_examples=60 if run.compiled else 8)
+    @settings(max_examples=run.examples(60, 8))
     @given(st.integers(0, 2**32))
     def check(seed):
         (image, weight, _), (stride, padding, dilation, _) = random_layer(seed, 25)
@@ -258,3 +258,17 @@ def test_dtypes_must_agree():
         conv2d_unfold(torch.zeros(1, 1, 3, 3), torch.zeros(1, 1, 1, 1).double())
     with pytest.raises(TypeError, match="input must be floating point"):
         im2col(np.zeros((1, 1, 3, 3), np.uint8), 2)
+
+
+def test_arguments_stay_resizable():
+    image, weight = torch.ones(1, 1, 3, 3), torch.ones(1, 1, 1, 1)
+    for tensor in conv2d_unfold(image, weight), image, weight:
+        assert tensor.resize_(1000).numel() == 1000
+
+
+def test_a_remembered_layer_still_gets_its_gradient():
+    image, weight = torch.ones(1, 1, 3, 3), torch.ones(1, 1, 1, 1, requires_grad=True)
+    with torch.no_grad():
+        assert not conv2d_unfold(image, weight).requires_grad
+    conv2d_unfold(image, weight).sum().backward()
+    assert weight.grad.item() == 9

@@ -172,3 +172,9 @@ def test_without_true_boxes_all_are_negative(run):
 def test_bad_arguments_are_named(shapes, options, message):
     with pytest.raises(ValueError, match=message):
         box_iou(*map(torch.zeros, shapes), **options)
+
+
+def test_second_derivatives():
+    boxes = [random_boxes(2, 3, dtype=torch.float64).requires_grad_() for _ in range(2)]
+    assert torch.autograd.gradcheck(facedet_fast.distance_box_iou, boxes)
+    assert torch.autograd.gradgradcheck(facedet_fast.distance_box_iou, boxes)

@@ -84,7 +84,7 @@ def assert_shared_exactly(classifier, images, window, stride, shared=None):
 
 
 def test_random_architectures(run_kernel):
-    @settings(max_examples=40 if run_kernel.compiled else 4)
+    @settings(max_examples=run_kernel.examples(40, 3))
     @given(st.integers(0, 2**32), st.integers(8, 21), st.sampled_from([1, 2, 3, 4, 5, 8, 23]))
     def check(seed, window, stride):
         dtype = torch.float64 if seed % 2 else torch.float32

@@ -72,8 +72,9 @@ def conv2d(
     rows: Axis,
     columns: Axis,
     activation: str | None,
-    allow_winograd: bool,
+    algorithm: str,
 ) -> None:
+    """`weight` is torch's, or `by_group`. `algorithm` is a public one, or "precise": no TF32 either."""
     if input.itemsize > 2:
         _core.conv2d(
             as_buffer(out),
@@ -83,7 +84,7 @@ def conv2d(
             rows,
             columns,
             ACTIVATIONS.index(activation),
-            allow_winograd,
+            algorithm == "auto",
             get_num_threads(),
         )
         return
@@ -102,7 +103,7 @@ def conv2d(
             source = _widened(input[image : image + images, :, first:end])
             wide = empty_image(weight, target.shape, channels_last=True)
             band_rows = rows._replace(origin=origin - first)
-            conv2d(wide, source, weight, bias, band_rows, columns, activation, allow_winograd)
+            conv2d(wide, source, weight, bias, band_rows, columns, activation, algorithm)
             target[...] = wide
 
 

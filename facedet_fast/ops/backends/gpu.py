@@ -40,8 +40,9 @@ def _triton_kernels() -> SimpleNamespace:
     def grouped(weight: Array, input: Array) -> Array:
         return weight if weight.ndim == 5 else by_group(weight, input.shape[1] // weight.shape[1])
 
-    def conv2d(out: Array, input: Array, weight: Array, *rest: Any, allow_winograd: bool) -> None:
-        conv.conv2d(out, input, grouped(weight, input), *rest)
+    def conv2d(out: Array, input: Array, weight: Array, *rest: Any) -> None:
+        *options, algorithm = rest
+        conv.conv2d(out, input, grouped(weight, input), *options, precise=algorithm == "precise")
 
     def conv2d_weight_grad(out: Array, input: Array, *rest: Any) -> None:
         conv_grad.conv2d_weight_grad(grouped(out, input), input, *rest)
