@@ -4,7 +4,7 @@ from numpy.typing import NDArray
 
 _Array = NDArray[Any]
 _Buffer = object  # a NumPy array or a DLPack capsule
-_Axis = tuple[int, int, int, _Array | None]
+_Axis = tuple[int, int, int, _Buffer | None]
 
 MAX_BOXES: int
 

@@ -25,7 +25,7 @@ FACEDET_INLINE Measured<V> measure(const Box<V>& box) {
   Measured<V> result{box, area(box), {}};
   if constexpr (Kind == IouKind::kComplete) {
     const V width = box.x2 - box.x1, height = box.y2 - box.y1;
-    for (size_t lane = 0; lane < sizeof(V) / sizeof(width[0]); ++lane) {
+    for (unsigned lane = 0; lane < sizeof(V) / sizeof(width[0]); ++lane) {
       result.angle[lane] = aspect_angle(width[lane], height[lane]);
     }
   }

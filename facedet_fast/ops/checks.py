@@ -60,7 +60,7 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
 
 def number(name: str, value: Any, minimum: float = -np.inf) -> float:
     """`value` as a float that is at least `minimum`, and so not NaN."""
-    if not hasattr(value, "__float__"):
+    if not isinstance(value, (float, int)) and not hasattr(value, "__float__"):
         raise TypeError(f"{name} must be a number, got {value!r}")
     if not value >= minimum:
         bound = "" if minimum == -np.inf else f" of at least {minimum}"

@@ -53,7 +53,7 @@ class Program:
             plans = self._plan(0, bottom - top).reads, self._plan(1, right - left).reads
             for step, rows, columns in zip(self.steps, *plans, strict=False):
                 if isinstance(step, Convolve):
-                    taps = int((rows.tensor != PADDING).sum() * (columns.tensor != PADDING).sum())
+                    taps = int((rows.table != PADDING).sum() * (columns.table != PADDING).sum())
                     total += taps * step.channels * step.weight.shape[2]
         return total
 

@@ -21,15 +21,14 @@ class Reads:
     def __init__(self, layout: Layout, device: torch.device) -> None:
         self.size = layout.size
         self.positions = torch.from_numpy(layout.positions).to(device)
-        self.tensor = torch.from_numpy(layout.reads).to(device)
+        self.table = torch.from_numpy(layout.reads).to(device)
         self.progressions = [as_progression(tap[None]) for tap in layout.reads]
         progression = as_progression(layout.reads)
         self.plain = progression and Axis(*progression)
-        self.table = layout.reads if device.type == "cpu" else self.tensor
 
     def gather(self, atlas: Tensor, dim: int, tap: int) -> Tensor:
         """What one tap reads, along one dimension."""
-        index: Any = self.tensor[tap]
+        index: Any = self.table[tap]
         if progression := self.progressions[tap]:
             stride, origin, _ = progression
             index = slice(origin, origin + stride * self.size, stride)
@@ -105,7 +104,7 @@ class Flatten(Step):
     """Moves every position of a window into the channels."""
 
     def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, kernels: Any) -> Tensor:
-        picked = atlases[0][:, :, rows.tensor[:, None, :, None], columns.tensor[None, :, None, :]]
+        picked = atlases[0][:, :, rows.table[:, None, :, None], columns.table[None, :, None, :]]
         return picked.flatten(1, 3)
 
 

@@ -87,7 +87,9 @@ def test_empty_boxes_have_finite_values_and_gradients(run, name):
 @pytest.mark.parametrize("aligned", [False, True])
 @pytest.mark.parametrize("name", FORMS)
 def test_gradients_match_torchvisions(run, name, aligned):
-    boxes = [random_boxes(21, dtype=torch.float64).round().requires_grad_() for _ in range(2)]
+    # Edges coincide, but boxes never just touch: there, torch's own subgradient varies by version.
+    boxes = [random_boxes(21).double().round() + torch.tensor([0, 0, 0.5, 0.5]) for _ in range(2)]
+    boxes = [some.requires_grad_() for some in boxes]
     expected = getattr(ops, name)(*boxes)
     expected = expected.diagonal() if aligned else expected
     result = run(getattr(facedet_fast, name), *boxes, aligned=aligned)

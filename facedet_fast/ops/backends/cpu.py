@@ -74,15 +74,15 @@ def conv2d(
     activation: str | None,
     algorithm: str,
 ) -> None:
-    """`weight` is torch's, or `by_group`. `algorithm` is a public one, or "precise": no TF32 either."""
+    """`weight` is as torch's, or `by_group`. `algorithm` may also be "precise": never TF32."""
     if input.itemsize > 2:
         _core.conv2d(
             as_buffer(out),
             as_buffer(input),
             as_buffer(weight),
             None if bias is None else as_buffer(bias),
-            rows,
-            columns,
+            rows if rows.table is None else (*rows[:3], as_buffer(rows.table)),
+            columns if columns.table is None else (*columns[:3], as_buffer(columns.table)),
             ACTIVATIONS.index(activation),
             algorithm == "auto",
             get_num_threads(),
@@ -122,7 +122,7 @@ def col2im(out: Array, patches: Array, rows: Axis, columns: Axis) -> None:
 
 
 def pool2d(out: Array, input: Array, row_table: Array, column_table: Array, kind: str) -> None:
-    _fill(_core.pool2d, out, (input,), row_table, column_table, kind == "max")
+    _fill(_core.pool2d, out, (input, row_table, column_table), kind == "max")
 
 
 def _widened(array: Array) -> Array:
