@@ -73,7 +73,8 @@ FACEDET_INLINE Vec<T, Lanes> splat(T value) {
   return value - Vec<T, Lanes>{};  // unlike adding zero, this keeps -0 and so compiles to nothing
 }
 
-// Hides a constant from GCC, which makes a maximum with a known value a compare and a blend.
+// Holds a value in a register. Otherwise GCC may load it again for each use, or make a maximum with
+// a known constant into a compare and a blend.
 template <class V>
 FACEDET_INLINE V opaque(V value) {
 #ifdef __x86_64__

@@ -74,7 +74,7 @@ class Grid {
   // Cell sides, in typical reaches. Tall cells keep most queries to one row.
   static constexpr T kCellWidth = 1.25, kCellHeight = 10;
   using Bits = SameSizeInt<T>;
-  using Ints = Vec<int32_t, kStep>;
+
   using Cells = Vec<uint32_t, kStep>;
 
   // A positive float's bits are close to its logarithm, and ordered like it.
@@ -112,7 +112,7 @@ class Grid {
   // Clamped, so that converting it to an integer is defined and keeps the order.
   template <class V>
   static FACEDET_INLINE V in_cells(V position, V cells_per_unit) {
-    constexpr T kLimit = 1 << 29;
+    constexpr T kLimit = Bits{1} << (8 * sizeof(T) - 3);
     return min(max(position * cells_per_unit, V{} - kLimit), V{} + kLimit);
   }
 
@@ -203,8 +203,8 @@ class Grid {
         return entries;
       };
       const auto cell_along = [&](Vec<T> low, Vec<T> high, const T* per_unit) {
-        return Cells(
-            __builtin_convertvector(in_cells(centre(low, high), of_level(per_unit)), Ints));
+        const Vec<T> position = in_cells(centre(low, high), of_level(per_unit));
+        return __builtin_convertvector(__builtin_convertvector(position, IntVec<T>), Cells);
       };
       const BoxLanes<T> box = load_boxes(boxes + i, count - i);
       const Cells column = cell_along(box.x1, box.x2, columns_per_unit_);
@@ -216,14 +216,13 @@ class Grid {
   }
 
   struct Range {
-    int32_t first, last;
+    Bits first, last;
   };
 
   FACEDET_INLINE Range cells_in_reach(T low, T high, T partner_size, T per_unit) const {
     const T middle = centre(low, high);
     const T reach = (high - low + partner_size) * reach_ + max(middle, -middle) * (4 * kEpsilon);
-    return {int32_t(in_cells(middle - reach, per_unit)),
-            int32_t(in_cells(middle + reach, per_unit))};
+    return {Bits(in_cells(middle - reach, per_unit)), Bits(in_cells(middle + reach, per_unit))};
   }
 
   template <class Visit>
@@ -232,11 +231,12 @@ class Grid {
     const Range columns = cells_in_reach(box.x1, box.x2, widest, columns_per_unit_[level]);
     const Range rows = cells_in_reach(box.y1, box.y2, tallest, rows_per_unit_[level]);
     const uint32_t base = first_cell_[level], shift = hash_shift_[level];
-    const uint32_t size = (~0u >> shift) + 1, length = columns.last - columns.first + 1;
+    const uint32_t size = (~0u >> shift) + 1,
+                   length = min<Index>(columns.last - columns.first + 1, size);
     // A row costs about as much as a vector of slots, so reading the whole level may be cheaper.
-    if (Index{rows.last - rows.first + 1} * (length + kStep) >= size)
+    if (min<Index>(rows.last - rows.first + 1, size) * (length + kStep) >= size)
       return visit(base, base + size);
-    for (int32_t row = rows.first; row <= rows.last; ++row) {
+    for (Bits row = rows.first; row <= rows.last; ++row) {
       const uint32_t first = (row_offset<uint32_t>(row, shift) + columns.first) & (size - 1);
       visit(base + first, base + min(first + length, size));
       if (first + length > size) visit(base, base + first + length - size);

@@ -8,7 +8,7 @@
 namespace facedet::FACEDET_ISA {
 namespace {
 
-constexpr Index kPatchBytes = 192 << 10, kWeightBlockBytes = 144 << 10;  // together, within L2
+constexpr Index kTileBytes = 320 << 10, kWeightBlockBytes = 144 << 10;  // together, within L2
 
 // Reads the taps in the opposite order, if that makes the dilation positive.
 template <class T>
@@ -37,8 +37,12 @@ void im2col_gemm(const ConvProblem<T>& problem) {
   // Planar groups are staged a panel at a time, which reads longer runs of fewer planes.
   const bool patch_per_panel = grouped && source.staged;
   const Index channels = patch_per_panel ? panels[0].inputs.count : problem.input.size[kChannel];
-  const Index cached_pixels = kPatchBytes / (channels * sizeof(T) * source.pixels_per_output());
-  const Index max_pixels = many_weights ? 1024 : clamp<Index>(cached_pixels, 120, 960);
+  const Index pixel_bytes = (channels * source.pixels_per_output() + panels.max_pitch) * sizeof(T) +
+                            source.segments() * sizeof(T*);
+  // Staging copies the rows that a tile shares with its neighbours, so it wants several.
+  const Index fewest_pixels = source.staged && source.tap_rows > 1 ? 4 * size[kColumn] : 0;
+  const Index max_pixels =
+      many_weights ? 1024 : max(kTileBytes / pixel_bytes, clamp<Index>(fewest_pixels, 120, 4096));
   const Tiling tiling(size[kBatch], size[kRow], size[kColumn],
                       min(max_pixels, source.pixel_limit(channels)), panels.count, threads,
                       many_weights || patch_per_panel);

@@ -6,18 +6,19 @@
 namespace facedet::FACEDET_ISA {
 
 // to[j * to_pitch + i] = from[i * from_pitch + j], for at most a vector of rows and of columns.
-template <class T>
-FACEDET_INLINE void transpose_block(T* to, Index to_pitch, const T* from, Index from_pitch,
-                                    int rows, int columns) {
+// Inlined into a loop, its many addresses and vectors would spill.
+template <bool Whole, class T>
+__attribute__((noinline)) void transpose_block(T* to, Index to_pitch, const T* from,
+                                               Index from_pitch, int rows, int columns) {
   Vec<T> block[kLanes<T>];
   FACEDET_UNROLL
   for (int i = 0; i < kLanes<T>; ++i, from += from_pitch) {
-    block[i] = i < rows ? load_first(from, columns) : Vec<T>{};
+    block[i] = opaque(Whole ? load(from) : i < rows ? load_first(from, columns) : Vec<T>{});
   }
   transpose<T>(block);
   FACEDET_UNROLL
   for (int j = 0; j < kLanes<T>; ++j, to += to_pitch) {
-    if (j < columns) store_first(to, block[j], rows);
+    if (Whole || j < columns) store_first(to, block[j], Whole ? kLanes<T> : rows);
   }
 }
 
@@ -88,10 +89,10 @@ void copy_run(Run<T> to, Run<T> from, Index pixels, Index channels) {
         const T* source = from.data + pixel * from.pixel_stride + c * from.channel_stride;
         const int across = lanes_before<T>(pixels, pixel), deep = lanes_before<T>(channels, c);
         if (across == kStep && deep == kStep) {
-          transpose_block(target, to_pitch, source, from_pitch, kStep, kStep);
+          transpose_block<true>(target, to_pitch, source, from_pitch, kStep, kStep);
         } else {
-          transpose_block(target, to_pitch, source, from_pitch, to_planar ? across : deep,
-                          to_planar ? deep : across);
+          transpose_block<false>(target, to_pitch, source, from_pitch, to_planar ? across : deep,
+                                 to_planar ? deep : across);
         }
       }
     }

@@ -87,7 +87,8 @@ class Panels {
       const int lanes = lanes_before<T>(length, first);
       Vec<T> block[kStep];
       FACEDET_UNROLL
-      for (int i = 0; i < kStep; ++i) block[i] = load_first(filters[i] + offset + first, lanes);
+      for (int i = 0; i < kStep; ++i)
+        block[i] = opaque(load_first(filters[i] + offset + first, lanes));
       transpose<T>(block);
       FACEDET_UNROLL
       for (int i = 0; i < kStep; ++i) {

@@ -26,9 +26,8 @@ class Tiling {
   Tiling(Index images, Index rows, Index columns, Index max_pixels, Index panels, int threads,
          bool split_panels)
       : images_(images), rows_(rows), columns_(columns), panels_(panels) {
-    // Several rows to a tile, so that they share the input rows that they read.
-    const Index widest = max(max_pixels / min<Index>(rows, 4), min<Index>(max_pixels, 16));
-    column_parts_ = ceil_div(columns, widest);
+    // Whole rows where they fit: memory streams much faster in long runs.
+    column_parts_ = ceil_div(columns, max_pixels);
     row_parts_ = ceil_div(rows, max<Index>(max_pixels / ceil_div(columns, column_parts_), 1));
     image_parts_ = ceil_div(images, max<Index>(max_pixels / (rows * columns), 1));
 

@@ -12,6 +12,8 @@ using V = Vec<float>;
 constexpr int kStep = kLanes<float>;
 // A cell is 4x4 outputs. It reads 6x6 inputs, and is 36 points in the transformed domain.
 constexpr int kCell = 4, kSpan = 6, kPoints = kSpan * kSpan;
+// A transform fills the reorder window by itself, so the next cells' pixels are prefetched.
+constexpr int kCellsAhead = 2;
 
 // The polynomials are evaluated at 0, +-kA, +-kB and infinity. The textbook's 1 and 2 have about
 // twice the rounding error.
@@ -126,7 +128,11 @@ void transform_inputs(const Patch<float>& patch, Index cells, Index channels, co
       const int lanes = lanes_before<float>(channels, c);
       float* point = to.rows[cell] + c;
       transform<InputTransform>(
-          [&](int y, int x) { return load_first(taps[kSpan * y + x] + c, lanes); },
+          [&](int y, int x) {
+            const float* from = taps[kSpan * y + x] + c;
+            if (x >= kSpan - kCell) __builtin_prefetch(from + kCellsAhead * kCell * channels);
+            return load_first(from, lanes);
+          },
           [&, pitch = to.pitch](int, int, V value) {
             store(point, value);
             point += pitch;
@@ -140,6 +146,7 @@ bool transform_outputs(const ConvProblem<float>& problem, const Points& sums, co
                        const Tile& pixels, const Panel& panel, const Target<float>& target) {
   const Clamp<float> activate(problem.activation);
   const Index height = pixels.rows.count, width = pixels.columns.count;
+  const Index ahead = kCellsAhead * kCell * problem.output.size[kChannel];
   V poison[kCell] = {};  // zero times a value is NaN only if the value is not finite
   float discarded[kMaxPanelVectors * kStep];
   for (Index cell = 0; cell < cells.pixels(); ++cell) {
@@ -161,6 +168,7 @@ bool transform_outputs(const ConvProblem<float>& problem, const Points& sums, co
           [&, pitch = sums.pitch](int y, int x) { return load(points + (kSpan * y + x) * pitch); },
           [&](int y, int x, V value) {
             poison[x] += value * 0.0f;
+            __builtin_prefetch(outputs[y][x] + c + ahead, 1);
             store_first(outputs[y][x] + c, activate(value + bias), lanes);
           });
     }

@@ -24,7 +24,9 @@ def scene(seed, count):
     boxes = np.concatenate([centres - half, centres + half], axis=1)
     if rng.random() < 0.4:
         boxes = (boxes / 8).round()
-    boxes = (boxes + rng.choice([0, 0, 1e7])) * rng.choice([1, 1, 1, 1e-3, 1e-23, 1e9, 3e17])
+    boxes = (boxes + rng.choice([0, 0, 0, 1e7, 1e13])) * rng.choice(
+        [1, 1, 1, 1e-3, 1e-23, 1e9, 3e17]
+    )
     if rng.random() < 0.3:
         broken = rng.random(boxes.shape) < 0.02
         boxes[broken] = rng.choice([np.nan, np.inf, -np.inf, 0, 3e38], broken.sum())
