@@ -1,4 +1,4 @@
-"""Prints a pytest-benchmark JSON file as the Markdown tables of docs/benchmarks.md."""
+"""Prints pytest-benchmark JSON files as the Markdown tables of docs/benchmarks.md."""
 
 import json
 import sys
@@ -9,14 +9,19 @@ from statistics import geometric_mean
 NOT_PEERS = {"ours", "ours on tensors", "reference", "filling"}
 
 
-def load(path):
-    """{op: {case: {implementation: median microseconds a call}}}, and {case: FLOPs}."""
+def load(paths):
+    """{op: {case: {implementation: microseconds a call}}}, and {case: FLOPs}.
+
+    A time is the median of a run's rounds, in the run where that was lowest.
+    """
     times, flops = defaultdict(lambda: defaultdict(dict)), {}
-    for run in json.loads(Path(path).read_text())["benchmarks"]:
-        (op, case), details = run["group"].split(": ", 1), run["extra_info"]
-        times[op][case][details["implementation"]] = run["stats"]["median"] / details["calls"] * 1e6
-        if "flops" in details:
-            flops[case] = details["flops"]
+    for path in paths:
+        for run in json.loads(Path(path).read_text())["benchmarks"]:
+            (op, case), details = run["group"].split(": ", 1), run["extra_info"]
+            name, time = details["implementation"], run["stats"]["median"] / details["calls"] * 1e6
+            times[op][case][name] = min(time, times[op][case].get(name, time))
+            if "flops" in details:
+                flops[case] = details["flops"]
     return times, flops
 
 
@@ -114,8 +119,8 @@ def conv_table(times, flops):
     )
 
 
-def main(path):
-    times, flops = load(path)
+def main(paths):
+    times, flops = load(paths)
     loop, batched, shared = "one window at a time", "batches of 256", "shared features"
     rows = [
         (case, figure(t[shared] / 1e3), ratio(t, loop, shared), ratio(t, batched, shared))
@@ -142,4 +147,4 @@ def main(path):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1:])

@@ -18,7 +18,7 @@ float multiply_add(int threads, float one) {
   #pragma omp parallel num_threads(threads) reduction(+ : total)
   {
     Vector sums[CHAINS];
-    for (int i = 0; i < CHAINS; ++i) sums[i] = (Vector){} + i;
+    for (int i = 0; i < CHAINS; ++i) sums[i] = (Vector){} + (float)i;
     for (int step = 0; step < STEPS; ++step) {
       #pragma GCC unroll 16
       for (int i = 0; i < CHAINS; ++i) sums[i] = sums[i] * one + one;

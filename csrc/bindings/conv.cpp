@@ -93,7 +93,7 @@ ColumnsProblem<T> columns_problem(py::handle patches, py::handle image, const py
   const auto view = contiguous_view_of<T, 6>(patches);
   const ColumnsProblem<T> problem{view, view_of<T, 4>(image), axis_of(rows, 0, 0),
                                   axis_of(columns, 0, 0), threads};
-  require(view.size[0] == problem.image.size[kBatch] &&
+  require(has_elements(view) && view.size[0] == problem.image.size[kBatch] &&
           view.size[1] == problem.image.size[kChannel]);
   return problem;
 }
@@ -110,7 +110,7 @@ void col2im(py::handle out, py::handle patches, const py::tuple& rows, const py:
             int threads) {
   with_kernels_for(out, 4, [&](auto zero, const auto& kernels) {
     const auto problem = columns_problem<decltype(zero)>(patches, out, rows, columns, threads);
-    require(is_contiguous(problem.image));
+
     without_gil(kernels.col2im, problem);
   });
 }

@@ -9,15 +9,16 @@ namespace {
 // For each plane, calls start(plane), then for each row of its patches visit(row, inside, pixels,
 // step): elements `inside` of the row correspond to pixels[0], pixels[step] and so on.
 template <class T, class Start, class Visit>
-void for_each_row(const ColumnsProblem<T>& problem, Start start, Visit visit) {
+void for_each_row(const ColumnsProblem<T>& problem, Index planes_per_task, Start start,
+                  Visit visit) {
   const Index* size = problem.patches.size;
   const Image<T>& image = problem.image;
   const Index planes = size[0] * size[1], plane_size = size[2] * size[3] * size[4] * size[5];
   const int threads = threads_worth(problem.threads, planes * plane_size / 4.0);
-  parallel_for(threads, planes, [&](Index begin, Index end) {
+  parallel_for(threads, planes / planes_per_task, [&](Index begin, Index end) {
     const Range all_rows{0, size[4]}, all_columns{0, size[5]};
     const Index step = problem.columns.stride * image.stride[kColumn];
-    for (Index nth = begin; nth < end; ++nth) {
+    for (Index nth = begin * planes_per_task; nth < end * planes_per_task; ++nth) {
       T* plane = image.data + nth / size[1] * image.stride[kBatch] +
                  nth % size[1] * image.stride[kChannel];
       start(plane);
@@ -70,7 +71,7 @@ template <class T>
 void im2col(const ColumnsProblem<T>& problem) {
   const Index width = problem.patches.size[5];
   for_each_row(
-      problem, [](T*) {},
+      problem, 1, [](T*) {},
       [=](T* row, Range inside, const T* pixels, Index step) {
         fill_zeros(row, inside.first);
         row += inside.first;
@@ -90,19 +91,24 @@ void im2col(const ColumnsProblem<T>& problem) {
 
 template <class T>
 void col2im(const ColumnsProblem<T>& problem) {
-  const Index plane_size = problem.image.size[kRow] * problem.image.size[kColumn];
-  for_each_row(
-      problem, [=](T* plane) { fill_zeros(plane, plane_size); },
-      [](const T* row, Range inside, T* pixels, Index step) {
-        row += inside.first;
-        if (step == 1) {
-          add_spread<1>(pixels, row, inside.count);
-        } else if (step == 2) {
-          add_spread<2>(pixels, row, inside.count);
-        } else {
-          for (Index x = 0; x < inside.count; ++x) pixels[x * step] += row[x];
-        }
-      });
+  const Image<T>& image = problem.image;
+  const auto clear = [&](T* plane) {
+    for (Index y = 0; y < image.size[kRow]; ++y, plane += image.stride[kRow]) {
+      for (Index x = 0; x < image.size[kColumn]; ++x) plane[x * image.stride[kColumn]] = 0;
+    }
+  };
+  // Threads that wrote interleaved planes would fight over every cache line.
+  for_each_row(problem, has_adjacent_channels(image) ? image.size[kChannel] : 1, clear,
+               [](const T* row, Range inside, T* pixels, Index step) {
+                 row += inside.first;
+                 if (step == 1) {
+                   add_spread<1>(pixels, row, inside.count);
+                 } else if (step == 2) {
+                   add_spread<2>(pixels, row, inside.count);
+                 } else {
+                   for (Index x = 0; x < inside.count; ++x) pixels[x * step] += row[x];
+                 }
+               });
 }
 
 template void im2col(const ColumnsProblem<float>&);

@@ -196,8 +196,8 @@ bool winograd_pays(const ConvProblem<float>& problem) {
   };
   const Index *size = problem.weight.size, *output = problem.output.size;
   if (!problem.allow_winograd || size[kTapRow] != 3 || size[kTapColumn] != 3 ||
-      !plain(problem.rows) || !plain(problem.columns) || size[kGroup] != 1 || size[kIn] < 12 ||
-      size[kIn] > 4096) {
+      !plain(problem.rows) || !plain(problem.columns) || size[kIn] < 12 ||
+      size[kGroup] * size[kIn] > 4096) {
     return false;
   }
   // In vector multiply-adds for each pair of channels.
@@ -209,7 +209,7 @@ bool winograd_pays(const ConvProblem<float>& problem) {
 
 bool winograd(const ConvProblem<float>& problem) {
   const Image<float>& output = problem.output;
-  const Index channels = problem.weight.size[kIn], padded_channels = round_up(channels, kStep);
+  const Index channels = problem.input.size[kChannel];
   const Index cells = cell_count(output);
   const Panels<float> panels(problem.weight);
   const int threads =
@@ -219,7 +219,7 @@ bool winograd(const ConvProblem<float>& problem) {
   source.tap_rows = source.tap_columns = kSpan;
   source.rows.stride = source.columns.stride = kCell;
   // A tile's points should stay in the L2 cache, but each tile reads all the weights.
-  const bool many_weights = output.size[kChannel] >= 2 * cells;
+  const bool many_weights = problem.weight.size[kOut] >= 2 * cells;
   const Index max_cells =
       many_weights ? 64 : clamp<Index>(3072 / (channels + panels.max_pitch), 32, 64);
   const Tiling tiling(output.size[kBatch], ceil_div(output.size[kRow], kCell),
@@ -231,8 +231,8 @@ bool winograd(const ConvProblem<float>& problem) {
     transform_weights(panels, panel, inputs, to);
   };
   const Index block_inputs = tiling.tasks() <= threads ? 32 : 128;
-  const WeightBlocks blocks(shared, panels, tiling, threads, channels, block_inputs, kPoints,
-                            prepare);
+  const WeightBlocks blocks(shared, panels, tiling, threads, problem.weight.size[kIn], block_inputs,
+                            kPoints, prepare);
 
   bool finite = true;
   parallel_for(threads, tiling.tasks(), [&](Index begin, Index end) {
@@ -240,18 +240,18 @@ bool winograd(const ConvProblem<float>& problem) {
       const Tile tile = tiling.tile_of(task);
       const Tile pixels{tile.images, pixels_of(tile.rows, output.size[kRow]),
                         pixels_of(tile.columns, output.size[kColumn])};
+      const Range mine = tiling.panels_of(task), read = panels.inputs_of(mine);
       Scratch scratch;
-      const Points inputs(scratch, tile.pixels(), padded_channels);
+      const Points inputs(scratch, tile.pixels(), round_up(read.count, kStep));
       {
         Scratch staging;
-        transform_inputs(Patch<float>(staging, source, tile, {0, channels}), tile.pixels(),
-                         channels, inputs);
+        transform_inputs(Patch<float>(staging, source, tile, read), tile.pixels(), read.count,
+                         inputs);
       }
       const Points sums(scratch, tile.pixels(), panels.max_pitch);
       const Target<float> target(scratch, output, pixels, panels.max_pitch);
       float* buffer = blocks.take_buffer(scratch);
 
-      const Range mine = tiling.panels_of(task);
       for (Index nth = mine.first; nth < mine.first + mine.count; ++nth) {
         const Panel panel = panels[nth];
         for (Index block = 0; block < blocks.count; ++block) {
@@ -263,7 +263,7 @@ bool winograd(const ConvProblem<float>& problem) {
                                  panel.pitch,
                                  inputs.rows,
                                  0,
-                                 block_channels.first,
+                                 panel.inputs.first - read.first + block_channels.first,
                                  blocks.fetch(nth, block, buffer),
                                  sums.rows,
                                  0};

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
-
 from facedet_fast.ops.arrays import Array, empty_image, is_channels_last
 from facedet_fast.ops.backends import kernels_for
 from facedet_fast.ops.geometry import Axis, axes, by_group
@@ -95,15 +93,15 @@ def _fold_columns(
 ) -> Array:
     """A stem's few channels would leave most lanes idle. Its channels times its taps do not."""
     filters = weight.reshape(weight.shape[0], -1, 1, 1).transpose(0, 1)
-    out, batch = input.new_empty(input.shape), input.shape[0]
+    out, batch = empty_like(input), input.shape[0]
     for first in range(0, batch, together):
         some = slice(first, first + together)
         grads, images = (grad_output, out) if together >= batch else (grad_output[some], out[some])
         count, _, *grid = grads.shape
-        patches = out.new_empty((count, filters.shape[0], *grid))
+        patches = input.new_empty((count, filters.shape[0], *grid))
         kernels.conv2d(patches, grads, filters, None, _POINTWISE, _POINTWISE, None, "im2col")
         kernels.col2im(images, patches.view(count, *weight.shape[1:], *grid), rows, columns)
-    return out.to(memory_format=torch.channels_last) if is_channels_last(input) else out
+    return out
 
 
 def _phases(axis: Axis, taps: int, size: int) -> Iterator[tuple[slice, slice, Axis]]:

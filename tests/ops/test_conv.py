@@ -14,6 +14,7 @@ FORMATS = [torch.contiguous_format, torch.channels_last]
 # (groups, inputs and outputs of each): every operand form of the GEMM, and ragged channel counts.
 CHANNELS = [(1, 1, 1), (1, 3, 32), (1, 5, 70), (1, 19, 5), (1, 40, 50), (1, 150, 17), (2, 3, 20)]
 CHANNELS += [(3, 1, 2), (5, 1, 1), (70, 1, 1), (11, 2, 2), (19, 4, 4), (3, 8, 8), (2, 16, 16)]
+CHANNELS += [(3, 24, 40)]
 
 
 def assert_accurate(result, exact, bound=5e-6):
