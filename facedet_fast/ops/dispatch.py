@@ -21,7 +21,14 @@ def is_observed(torch: Any) -> bool:
         torch.compiler.is_compiling()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
+        or is_transformed(torch)
+    )
+
+
+def is_transformed(torch: Any) -> bool:
+    """Whether this is inside `torch.func` or forward-mode differentiation."""
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
     )
 
 

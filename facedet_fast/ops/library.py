@@ -10,17 +10,24 @@ import torch
 from torch import Tensor
 
 from facedet_fast.ops import columns, conv, conv_grad, gradients, iou, nms
-from facedet_fast.ops.dispatch import is_plain
+from facedet_fast.ops.dispatch import is_plain, is_transformed
 
 OPS: dict[str, Any] = {}  # by the name of the function that computes each
 _LIBRARY = torch.library.Library("facedet_fast", "DEF")
-# The same formulas without the dispatcher, which would double the time of a small layer.
+# The same gradients as autograd functions. The dispatcher would double the time of a small layer,
+# and it refuses torch.func.grad and gives torch.func.jvp zeros.
 _EAGER: dict[str, Any] = {}
+_TRANSFORMABLE: dict[str, Any] = {}
 
 
 def run(compute: Callable[..., Any], *arguments: Any) -> Any:
     name = compute.__name__
-    return (_EAGER if name in _EAGER and is_plain(torch, arguments[:3]) else OPS)[name](*arguments)
+    if name in _EAGER and not torch.compiler.is_compiling():
+        if is_plain(torch, arguments[:3]):
+            return _EAGER[name](*arguments)
+        if is_transformed(torch):
+            return _TRANSFORMABLE[name](*arguments)
+    return OPS[name](*arguments)
 
 
 def _register(
@@ -35,19 +42,25 @@ def _register(
     _LIBRARY.impl(name, compute, "CompositeExplicitAutograd")
     op = OPS[compute.__name__] = getattr(torch.ops.facedet_fast, name).default
     torch.library.register_fake(op, fake, lib=_LIBRARY)
-    if backward:
-        torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
-        _EAGER[compute.__name__] = _autograd_function(name, compute, save, backward).apply
+    if not (save and backward):
+        return
+    torch.library.register_autograd(op, backward, setup_context=save, lib=_LIBRARY)
 
-
-def _autograd_function(name: str, compute: Any, save: Any, backward: Any) -> Any:
     def forward(ctx: Any, *inputs: Any) -> Tensor:
         output = compute(*inputs)
         save(ctx, inputs, output)
         return output
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    return type(name, (torch.autograd.Function,), methods)
+    _EAGER[compute.__name__] = _autograd_function(name, forward=forward, backward=backward)
+    _TRANSFORMABLE[compute.__name__] = _autograd_function(
+        name, forward=lambda *inputs: op(*inputs), setup_context=save, backward=backward
+    )
+
+
+def _autograd_function(name: str, **methods: Callable[..., Any]) -> Any:
+    members = {key: staticmethod(method) for key, method in methods.items()}
+    function: Any = type(name, (torch.autograd.Function,), {"generate_vmap_rule": True, **members})
+    return function.apply
 
 
 def _indices(like: Tensor, *shape: Any) -> Tensor:

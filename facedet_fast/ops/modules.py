@@ -3,11 +3,13 @@
 from typing import TypeVar
 
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor, fx, nn
 
 from facedet_fast.ops.conv import conv2d_unfold
 
 ModuleT = TypeVar("ModuleT", bound=nn.Module)
+
+fx.wrap("conv2d_unfold")  # one node in a symbolic trace
 
 
 class Conv2dUnfold(nn.Conv2d):

@@ -26,7 +26,8 @@ def sliding_window_detect(
 
     Args:
         classifier: gives one logit, the logits of background and object, or a logit and four box
-            offsets. For many images, pass what `share_features` returns, which is traced once.
+            offsets. One that ends in a sigmoid or a softmax is taken to give probabilities.
+            For many images, pass what `share_features` returns, which is traced once.
         threshold: on the probability, which must be strictly above it.
     """
     check_arrays(image=image)
@@ -37,6 +38,7 @@ def sliding_window_detect(
             f"window and stride are {window} and {stride}, but the classifier was shared "
             f"for {classifier.window} and {classifier.stride}"
         )
-    boxes, scores = scan_pyramid(classifier, as_tensor(image), window, stride, scales, threshold)
+    scan = window, stride, scales, threshold, not classifier.gives_probabilities
+    boxes, scores = scan_pyramid(classifier, as_tensor(image), *scan)
     kept = fast_nms(boxes, scores, iou_threshold)
     return Detections(as_kind_of(image, boxes[kept]), as_kind_of(image, scores[kept]))

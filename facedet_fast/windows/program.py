@@ -33,6 +33,10 @@ class Program:
         while self._tile < 1024 and self._largest_atlas(*[self._tile * 5 // 4] * 2) <= self._budget:
             self._tile = self._tile * 5 // 4
 
+    @property
+    def gives_probabilities(self) -> bool:
+        return getattr(self.steps[-1], "activation", None) in ("sigmoid", "softmax")
+
     def __call__(self, images: Tensor, kernels: Any) -> Tensor:
         rows, columns = (self._spans(size) for size in images.shape[2:])
         grid = (windows_along(size, self.window, self.stride) for size in images.shape[2:])

@@ -30,6 +30,7 @@ def scan_pyramid(
     stride: int,
     scales: Sequence[float],
     threshold: float,
+    from_logits: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """The [K,4] boxes and [K] probabilities of the windows above `threshold`, before NMS.
 
@@ -52,7 +53,7 @@ def scan_pyramid(
         if min(scaled_size(height, width, scale)) < window:
             continue
         outputs = score(rescale(image[None], scale))[0].to(dtype)
-        probabilities = _probabilities(outputs)
+        probabilities = _probabilities(outputs, from_logits)
         rows, columns = (probabilities > threshold).nonzero().unbind(1)
         corners = torch.stack([columns, rows], dim=1).to(dtype) * stride
         boxes = torch.cat([corners, corners + window], dim=1)
@@ -63,10 +64,12 @@ def scan_pyramid(
     return boxes.clamp(min=0).minimum(boxes.new_tensor([width, height] * 2)), scores[:, 0]
 
 
-def _probabilities(outputs: Tensor) -> Tensor:
+def _probabilities(outputs: Tensor, from_logits: bool) -> Tensor:
     if len(outputs) not in (1, 2, 5):
         raise ValueError(
             "the classifier must give a logit, the logits of background and object, or a logit "
             f"and four box offsets; got {len(outputs)} outputs"
         )
+    if not from_logits:
+        return outputs[1 if len(outputs) == 2 else 0]
     return (outputs[1] - outputs[0] if len(outputs) == 2 else outputs[0]).sigmoid()

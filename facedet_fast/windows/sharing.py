@@ -32,6 +32,7 @@ class SharedFeatures:
         self._programs: dict[tuple[int, torch.device], Program] = {}
         self._channels = self._input_channels()
         self._verify()
+        self.gives_probabilities = self._program(self._channels, _CPU).gives_probabilities
 
     def __call__(self, images: ArrayT) -> ArrayT:
         """[B,C,H,W] to [B,outputs,rows,cols]: the classifier's output for each window."""

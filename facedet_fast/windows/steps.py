@@ -88,6 +88,7 @@ class Apply(Step):
 
     function: Callable[..., Tensor]
     flat: bool  # it takes [N,C], and not [B,C,H,W]
+    activation: str | None = None  # the name of the function
 
     def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, kernels: Any) -> Tensor:
         aligned = [

@@ -20,6 +20,13 @@ _FUSED = {"leakyrelu": "leaky_relu"} | {
 }
 
 
+_PAD_MODES = {
+    "reflectionpad2d": "reflect",
+    "replicationpad2d": "replicate",
+    "circularpad2d": "circular",
+}
+
+
 @dataclass(frozen=True)
 class Feature:
     """A tensor of the classifier: the step that computes it, and its [C,H,W] in one window."""
@@ -98,6 +105,8 @@ class _Translator:
             return self._linear(layer, source)
         if not self._is_image(source):
             raise layer.refusal("it needs an input of shape [B,C,H,W]")
+        if kind == "pad":
+            return self._pad(layer, source)
         return (
             self._convolution(layer, source) if kind == "convolution" else self._pool(layer, source)
         )
@@ -150,6 +159,19 @@ class _Translator:
         feature = self.features[source]
         weight = layer.options["weight"].reshape(-1, *feature.shape)
         return self._convolve(feature, _whole(feature), weight, layer.options)
+
+    def _pad(self, layer: Layer, source: fx.Node) -> Feature:
+        """A sum over one tap, which is zero where the tap is padding."""
+        channels, height, width = (feature := self.features[source]).shape
+        options, shape = layer.options, self.values[layer.node].shape
+        if options.get("value") or shape[1] != channels:
+            raise layer.refusal("it must pad only the sides, and with no constant but zero")
+        sides = [*options.get("pad", options.get("padding", ())), 0]
+        left, top = sides[0], sides[2]
+        mode = options.get("mode") or _PAD_MODES.get(layer.name, "zeros")
+        rows = sliding_taps(height, shape[2], 1, 1, top, mode=mode)
+        columns = sliding_taps(width, shape[3], 1, 1, left, mode=mode)
+        return self._add(Pool([feature.step], [(rows, columns)], channels, "sum"))
 
     def _pool(self, layer: Layer, source: fx.Node) -> Feature:
         feature, options, result = self.features[source], layer.options, self.values[layer.node]
@@ -241,7 +263,9 @@ class _Translator:
             arguments = first.clone() if in_place else first, *others
             return layer(constants | dict(zip(inputs, arguments, strict=True)))
 
-        feature = self._add(Apply([f.step for f in features], taps, channels, function, flat))
+        feature = self._add(
+            Apply([f.step for f in features], taps, channels, function, flat, layer.name)
+        )
         if in_place:
             self.features |= {n: feature for n in self.features if self.values[n] is result}
         return feature

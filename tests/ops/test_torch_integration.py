@@ -170,3 +170,22 @@ def test_convolution_compiles_exports_and_autocasts():
         halved = model(images)
     assert halved.dtype == torch.bfloat16
     torch.testing.assert_close(halved.float(), expected, rtol=0, atol=0.02)
+
+
+def test_function_transforms_are_right_or_refused():
+    images, weight = torch.randn(2, 3, 8, 8), torch.randn(4, 3, 3, 3)
+
+    def gradient_of_each_image(conv):
+        gradient = torch.func.grad(lambda weight, image: conv(image, weight).square().mean())
+        return torch.vmap(gradient, (None, 0))(weight, images)
+
+    torch.testing.assert_close(
+        gradient_of_each_image(conv2d_unfold), gradient_of_each_image(torch.conv2d)
+    )
+    with pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jvp(lambda weight: conv2d_unfold(images, weight), (weight,), (weight,))
+
+
+def test_a_swapped_network_traces_symbolically():
+    model, images = swap_convolutions(small_network()), torch.randn(2, 3, 12, 12)
+    assert torch.equal(torch.fx.symbolic_trace(model)(images), model(images))

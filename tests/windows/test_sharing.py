@@ -41,6 +41,11 @@ def random_block(rng, channels):
         ),
         pick(nn.BatchNorm2d(channels), nn.PReLU(channels), nn.LeakyReLU(0.2, True), nn.Dropout2d()),
         nn.MaxPool2d(pick(2, 3), **window),
+        pick(
+            nn.ZeroPad2d((0, 1, 2, 1)),
+            nn.ReflectionPad2d(2),
+            Functional(lambda x: F.pad(x, (1, -1))),
+        ),
         nn.AvgPool2d(pick(2, 4), **window, count_include_pad=pick(False, True)),
         Functional(lambda x: F.max_pool2d(x.relu(), 2) * 2 - F.avg_pool2d(x, 2)),
         Functional(lambda x, c: F.relu(x + c(x)), nn.Conv2d(channels, channels, 3, padding="same")),
@@ -169,6 +174,7 @@ def add_through_an_alias(x):
         (Functional(lambda x: F.dropout(x)), "dropout.* eval mode"),
         (Functional(lambda x: x * torch.arange(32)), "mul.* varies across the window"),
         (Functional(lambda x: x.flip(3)), "flip"),
+        (nn.ConstantPad2d(1, 0.5), "ConstantPad2d.* no constant but zero"),
         (Functional(lambda x: x if x.sum() > 0 else -x), "cannot trace"),
         (Functional(add_through_an_alias), "trace does not show"),
         (nn.Conv2d(3, 3, 40), "does not run on windows of 32x32"),
@@ -197,3 +203,12 @@ def test_boxes_are_in_the_images_pixels():
     found = sliding_window_detect(brightness, image, window=16, stride=4, scales=[0.5])
     assert isinstance(found.boxes, np.ndarray)
     assert found.boxes.tolist() == [[48, 16, 80, 48]]
+
+
+@pytest.mark.parametrize(("outputs", "last"), [(1, nn.Sigmoid()), (2, nn.Softmax(1))])
+def test_a_classifier_may_give_probabilities(outputs, last):
+    logits, image = nn.Sequential(nn.Conv2d(3, outputs, 8), nn.Flatten()), torch.randn(3, 40, 40)
+    expected = sliding_window_detect(logits, image, 8, 8)
+    found = sliding_window_detect(nn.Sequential(logits, last), image, 8, 8)
+    assert 0 < len(found) < 25
+    torch.testing.assert_close((found.boxes, found.scores), (expected.boxes, expected.scores))
