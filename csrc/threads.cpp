@@ -32,8 +32,7 @@ bool forked_before_import() {
 bool forked = forked_before_import();
 [[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
-}  // namespace
-
+// OpenMP's threads do not exist in a forked child.
 bool threads_usable() {
 #ifdef _OPENMP
   return !forked;
@@ -41,6 +40,8 @@ bool threads_usable() {
   return false;
 #endif
 }
+
+}  // namespace
 
 int threads_worth(int threads, double cycles) {
   return cycles > kCyclesWorthSharing && threads_usable() ? threads : 1;

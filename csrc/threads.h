@@ -5,9 +5,6 @@
 
 namespace facedet {
 
-// False without OpenMP, and in a forked child, where OpenMP's threads no longer exist.
-bool threads_usable();
-
 void run_ranges(int threads, Index count, void (*run)(const void*, Index, Index), const void* body);
 
 // Calls body(begin, end) on one contiguous part of [0, count) for each thread.

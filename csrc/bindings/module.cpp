@@ -1,14 +1,12 @@
 #include <string>
 
 #include "bindings/arrays.h"
-#include "threads.h"
 
 PYBIND11_MODULE(_core, module) {
   using namespace facedet;
   bind_boxes(module);
   bind_conv(module);
 
-  module.def("threads_usable", threads_usable);
   module.def("instruction_sets", [] {
     py::list names;
     for (auto* set = supported_instruction_sets(); *set; ++set) names.append((*set)->name);

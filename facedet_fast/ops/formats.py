@@ -10,7 +10,7 @@ from facedet_fast.ops.arrays import (
     dtype_name,
     stack_last,
 )
-from facedet_fast.ops.backends import Backend
+from facedet_fast.ops.backends import Backend, check_backend
 from facedet_fast.ops.checks import check_arrays, check_choice
 
 _FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -24,7 +24,7 @@ def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = 
     least 32 bits wide. This is plain array arithmetic, the same on every backend.
     """
     check_arrays(boxes=boxes)
-    check_choice("backend", backend, (None, "cpu", "triton", "cuda", "reference"))
+    check_backend(backend)
     plain, in_fmt = _unwrap("boxes", boxes, _format("in_fmt", in_fmt), is_default=False)
     out_fmt = _format("out_fmt", out_fmt)
     _check_boxes("boxes", plain, "[...,4]", plain.ndim >= 1)

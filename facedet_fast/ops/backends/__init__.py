@@ -1,6 +1,6 @@
 """Chooses the module whose kernels serve a call. `cpu` and `gpu` offer the same functions."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -8,14 +8,19 @@ from facedet_fast.ops.arrays import Array, as_kind_of, as_tensor
 from facedet_fast.ops.backends import cpu
 from facedet_fast.ops.checks import check_choice
 
-Backend = Literal["cpu", "triton", "cuda", "reference"] | None
+Backend = Literal[None, "cpu", "triton", "cuda", "reference"]
+_BACKENDS = get_args(Backend)
+
+
+def check_backend(backend: str | None) -> None:
+    check_choice("backend", backend, _BACKENDS)
 
 
 def kernels_for(op: str, array: Array, backend: str | None) -> Any:
     on_cpu = isinstance(array, np.ndarray) or array.is_cpu
     if on_cpu and backend in (None, "cpu"):
         return cpu
-    check_choice("backend", backend, (None, "cpu", "triton", "cuda", "reference"))
+    check_backend(backend)
     if backend == "cpu":
         raise ValueError(f'backend="cpu" cannot run {op} on a tensor on {array.device}')
     from facedet_fast.ops.backends import gpu
