@@ -1,14 +1,12 @@
 """Labelled photographs: reading them, and holding some out for validation."""
 
 import math
-import random
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.detector.images import find_images
 
 _WIDER_FIELDS = [
@@ -23,16 +21,6 @@ _WIDER_FIELDS = [
     "occlusion",
     "pose",
 ]
-_HEAVY_OCCLUSION = 2
-
-
-@dataclass(frozen=True, eq=False)
-class Photograph:
-    """An image file and all of its faces."""
-
-    path: Path
-    boxes: np.ndarray  # float32 [N,4], xyxy in the upright image's pixels
-    difficult: np.ndarray  # bool [N]: faces to learn from neither as a face nor as background
 
 
 def read_wider(labels: Path, images: Path) -> list[Photograph]:
@@ -68,30 +56,6 @@ def read_negatives(folder: Path) -> list[Photograph]:
     if not paths:
         raise ValueError(f"{folder}: holds no images")
     return [_photograph(path, []) for path in paths]
-
-
-def hold_out(
-    photographs: Sequence[Photograph], share: float, seed: int
-) -> tuple[list[Photograph], list[Photograph]]:
-    """Split into training photographs and at least `share` of them for validation.
-
-    Folders stay whole, because the photographs of one event show the same people. A data set in a
-    single folder is split by photograph.
-    """
-    if len(photographs) < 2:
-        raise ValueError("training needs at least two labelled photographs: one is held out")
-    folders = defaultdict(list)
-    for photograph in photographs:
-        folders[photograph.path.parent].append(photograph)
-    groups = list(folders.values()) if len(folders) > 1 else [[one] for one in photographs]
-    random.Random(seed).shuffle(groups)
-    wanted = share * len(photographs)
-    # A folder that would take far more than the share is held out only as a last resort.
-    groups.sort(key=lambda group: max(len(group), wanted), reverse=True)
-    validation = groups.pop()
-    while len(validation) < wanted and len(groups) > 1:
-        validation += groups.pop()
-    return [photograph for group in groups for photograph in group], validation
 
 
 def _numbered_lines(labels: Path) -> Iterator[tuple[int, str]]:
@@ -132,7 +96,8 @@ def _parse_face(line: str, place: str) -> list[float]:
 
 def _photograph(path: Path, faces: list[list[float]]) -> Photograph:
     table = np.array(faces, dtype=np.float32).reshape(-1, len(_WIDER_FIELDS))
-    x, y, width, height, _, _, _, invalid, occlusion, _ = table.T
+    x, y, width, height = table.T[:4]
     boxes = np.stack([x, y, x + width, y + height], axis=1)
-    difficult = (invalid != 0) | (occlusion >= _HEAVY_OCCLUSION) | (width <= 0) | (height <= 0)
-    return Photograph(path, boxes, difficult)
+    attributes = dict(zip(_WIDER_FIELDS[4:], table.T[4:].astype(np.int64), strict=True))
+    ignored = (attributes.pop("invalid") != 0) | (width <= 0) | (height <= 0)
+    return Photograph(path, boxes, ignored, attributes)

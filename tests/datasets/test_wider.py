@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from facedet_fast.training.datasets import Photograph, hold_out, read_negatives, read_wider
+from facedet_fast.datasets import Photograph, hold_out, read_negatives, read_wider
 
 LABELS = """\
 party/a b.jpg
