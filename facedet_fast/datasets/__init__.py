@@ -1,7 +1,16 @@
 """Labelled photographs, for training and for evaluation."""
 
+from facedet_fast.datasets.formats import read_dataset
+from facedet_fast.datasets.negatives import read_negatives
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import hold_out
-from facedet_fast.datasets.wider import read_negatives, read_wider
+from facedet_fast.datasets.wider import read_wider, wider_ground_truth
 
-__all__ = ["Photograph", "hold_out", "read_negatives", "read_wider"]
+__all__ = [
+    "Photograph",
+    "hold_out",
+    "read_dataset",
+    "read_negatives",
+    "read_wider",
+    "wider_ground_truth",
+]

@@ -63,7 +63,8 @@ def test_read_wider(read, text):
     crowd, empty, single = read(text)
     assert crowd.path.name == "a b.jpg"
     assert crowd.boxes[0].tolist() == [10, 20, 40, 60]
-    assert crowd.difficult.tolist() == [False, True, True, True]
+    assert crowd.ignored.tolist() == [False, True, True, False]
+    assert crowd.attributes["occlusion"].tolist() == [1, 0, 0, 2]
     assert empty.boxes.shape == (0, 4)
     assert single.boxes.tolist() == [[1.5, 2, 4.5, 6]]
 
