@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from facedet_fast.datasets.coco import is_coco, read_coco
+from facedet_fast.datasets.folders import files_in
 from facedet_fast.datasets.photograph import Photograph
+from facedet_fast.datasets.split import files_of_split
+from facedet_fast.datasets.voc import read_voc, voc_files
 from facedet_fast.datasets.wider import read_wider, wider_label_file, wider_root
+from facedet_fast.datasets.yolo import read_yolo_folder, read_yolo_project, yolo_files
+from facedet_fast.datasets.yolo_project import YAML_SUFFIXES, find_settings
 
 
 def read_dataset(
@@ -14,7 +20,50 @@ def read_dataset(
     split: str = "train",
     classes: Sequence[str] | None = None,
 ) -> list[Photograph]:
-    """Read the labelled photographs at `labels`."""
-    if labels.is_dir() and (root := wider_root(labels)):
-        labels = wider_label_file(root, split)
+    """Read WIDER FACE, COCO, Pascal VOC or YOLO labels, from a file or a folder.
+
+    `images` is needed only where the images are not near the labels. `split` ("train", "val" or
+    "test") chooses where `labels` holds several. `classes` names those that are faces.
+    """
+    if not labels.exists():
+        raise FileNotFoundError(f"{labels}: no such file or folder")
+    if images and not images.is_dir():
+        raise FileNotFoundError(f"{images}: no such folder")
+    if labels.is_dir():
+        root = wider_root(labels)
+        file = wider_label_file(root, split) if root else find_settings(labels)
+        if file is None:
+            return _read_folder(labels, images, split, classes)
+        labels = file
+    suffix = labels.suffix.lower()
+    if suffix == ".json":
+        return read_coco(labels, images, classes)
+    if suffix == ".xml":
+        return read_voc(labels, [labels], images, classes)
+    if suffix in YAML_SUFFIXES:
+        return read_yolo_project(labels, images, split, classes)
     return read_wider(labels, images)
+
+
+def _read_folder(
+    folder: Path, images: Path | None, split: str, classes: Sequence[str] | None
+) -> list[Photograph]:
+    coco = files_of_split(folder, list(filter(is_coco, files_in(folder, ".json"))), split)
+    voc = files_in(folder, ".xml")
+    converted = {path.stem for path in voc}  # VOC says more than the YOLO copies made from it
+    yolo = [path for path in yolo_files(folder, images) if path.stem not in converted]
+    found = coco + voc[:1] + yolo[:1]
+    if not found:
+        raise ValueError(
+            f"{folder}: holds no COCO, Pascal VOC or YOLO labels, and no wider_face_split folder"
+        )
+    if len(found) > 1:
+        raise ValueError(
+            f"{folder}: holds more than one set of labels, such as {found[0]} and {found[1]}; "
+            "name the file or the folder of one"
+        )
+    if coco:
+        return read_coco(coco[0], images, classes)
+    if voc:
+        return read_voc(folder, voc_files(folder, voc, split), images, classes)
+    return read_yolo_folder(folder, images, split, classes)

@@ -26,3 +26,13 @@ def finite_numbers(fields: Iterable[str | float]) -> list[float]:
     except (TypeError, ValueError, OverflowError):
         return []
     return values if all(map(math.isfinite, values)) else []
+
+
+def parse_flag(value: object, place: str) -> bool:
+    """Return a yes-or-no field, which tools write as a number, a word or nothing."""
+    word = str(value).strip().lower()
+    if word in ("1", "1.0", "true", "yes"):
+        return True
+    if word in ("0", "0.0", "false", "no", "", "none", "unspecified"):
+        return False
+    raise ValueError(f"{place}: expected 0 or 1, got {value!r}")

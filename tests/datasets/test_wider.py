@@ -1,9 +1,17 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from facedet_fast.datasets import Photograph, hold_out, read_negatives, read_wider
+from facedet_fast.datasets import (
+    Photograph,
+    hold_out,
+    read_negatives,
+    read_wider,
+    wider_ground_truth,
+)
 
 LABELS = """\
 party/a b.jpg
@@ -120,3 +128,36 @@ def test_hold_out_keeps_folders_whole_and_spares_a_large_one(seed):
 def test_hold_out_splits_a_single_folder():
     training, validation = hold_out(photographs_in(20), 0.1, seed=0)
     assert (len(training), len(validation)) == (18, 2)
+
+
+def test_hold_out_keeps_augmented_copies_together():
+    names = [f"{number}_jpg.rf.{copy}.jpg" for number in range(10) for copy in range(3)]
+    copies = [Photograph(Path(name), np.empty((0, 4)), np.empty(0, bool)) for name in names]
+    _, validation = hold_out(copies, 0.1, seed=0)
+    assert [one.path.name[0] for one in validation] == [validation[0].path.name[0]] * 3
+
+
+def test_a_wider_root(write, faces):
+    for split in "train", "val":
+        write(f"w/WIDER_{split}/images/party/{split}.jpg")
+        write(
+            f"w/wider_face_split/wider_face_{split}_bbx_gt.txt",
+            f"party/{split}.jpg\n1\n1 2 3 4\n" * 2,
+        )
+    assert wider_ground_truth(Path("w")) is None
+    write("w/ground_truth/wider_easy_val.mat", "")
+    labels = "w/wider_face_split/wider_face_val_bbx_gt.txt"
+    assert faces("w") == {"w/WIDER_train/images/party/train.jpg": [[1, 2, 4, 6]]}
+    assert list(faces("w", split="val")) == ["w/WIDER_val/images/party/val.jpg"]
+    assert faces(labels) == faces("w", split="val")
+    assert wider_ground_truth(Path(labels)).samefile("w/ground_truth")
+
+
+def test_a_photograph_listed_again_with_other_faces_is_refused(read):
+    with pytest.raises(ValueError, match=r"labels\.txt:13: party/é\.jpg is listed again"):
+        read(LABELS + "party/é.jpg\n0\n")
+
+
+def test_reading_needs_no_torch():
+    code = "import sys, facedet_fast.datasets; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

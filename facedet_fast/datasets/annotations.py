@@ -1,0 +1,102 @@
+"""What COCO, VOC and YOLO labels have in common, and the way from there to photographs."""
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from facedet_fast.datasets.geometry import place_boxes, read_frame
+from facedet_fast.datasets.photograph import Photograph
+
+_FACE = re.compile(r"(human[ _-]?)?faces?")
+
+
+@dataclass(frozen=True)
+class Label:
+    """A box of any class. `place` is the file and line, for messages."""
+
+    name: str
+    corners: tuple[float, ...]  # xyxy
+    ignored: bool
+    place: str
+
+
+@dataclass
+class Annotation:
+    """The labels of one image."""
+
+    image: Path
+    place: str
+    size: Sequence[float] = ()  # the width and height that the labels state, if any
+    relative: bool = False  # whether the corners are fractions of the upright image
+    labels: list[Label] = field(default_factory=list)
+
+
+def bounding_box(points: Sequence[float]) -> tuple[float, ...]:
+    """Return the corners of the box around the points `x y x y ...`."""
+    return min(points[::2]), min(points[1::2]), max(points[::2]), max(points[1::2])
+
+
+def to_photographs(
+    annotations: Sequence[Annotation],
+    declared: Collection[str],
+    classes: Sequence[str] | None,
+    source: Path,
+) -> list[Photograph]:
+    """Keep the labels that are faces, with one photograph for each image."""
+    if not annotations:
+        raise ValueError(f"{source}: lists no photographs")
+    names = {*declared, *(label.name for one in annotations for label in one.labels)}
+    faces = _face_classes(names, classes, source)
+    photographs: dict[Path, tuple[Photograph, str]] = {}
+    for annotation in annotations:
+        new = _photograph(annotation, faces)
+        old, place = photographs.get(new.path, (new, ""))
+        if old is new or not len(old.boxes):
+            photographs[new.path] = new, annotation.place
+        elif len(new.boxes) and not np.array_equal(old.boxes, new.boxes):
+            raise ValueError(f"{annotation.place}: {new.path} already has other faces, in {place}")
+    return [photograph for photograph, _ in photographs.values()]
+
+
+def _face_classes(names: set[str], classes: Sequence[str] | None, source: Path) -> set[str]:
+    folded = {name: name.strip().casefold() for name in names}
+    listing = ", ".join(map(repr, sorted(names)))
+    wanted = {name.strip().casefold() for name in classes or ()}
+    if unknown := wanted - set(folded.values()):
+        raise ValueError(f"{source}: has no class {min(unknown)!r}; its classes are {listing}")
+    wanted = wanted or set(filter(_FACE.fullmatch, folded.values())) or set(folded.values())
+    if not classes and len(wanted) > 1 and not all(map(_FACE.fullmatch, wanted)):
+        raise ValueError(
+            f"{source}: has the classes {listing}; say which of them are faces with --classes"
+        )
+    return {name for name in names if folded[name] in wanted}
+
+
+def _photograph(annotation: Annotation, faces: set[str]) -> Photograph:
+    # Tools repeat a box on a double click. The copy could only ever count as a miss.
+    unique: dict[tuple[float, ...], Label] = {}
+    for label in annotation.labels:
+        if label.name in faces:
+            unique.setdefault(label.corners, label)
+    labels = list(unique.values())
+    boxes = np.array(list(unique), np.float64).reshape(-1, 4)
+    if labels:
+        frame = read_frame(annotation.image)
+        size = np.array([frame.width, frame.height])
+        if annotation.relative:
+            boxes = boxes * np.tile(size, 2)
+        elif len(annotation.size) == 2 and min(annotation.size) > 0:
+            width, height = annotation.size
+            boxes = place_boxes(boxes, (width, height), frame, annotation.place)
+        outside = ((boxes[:, :2] > size) | (boxes[:, 2:] < 0)).any(axis=1)
+        if outside.any():
+            raise ValueError(
+                f"{labels[outside.argmax()].place}: the box lies outside "
+                f"{annotation.image}, which is {frame.width}x{frame.height}"
+            )
+    flat = (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
+    ignored = np.array([label.ignored for label in labels], bool) | flat
+    return Photograph(annotation.image, boxes.astype(np.float32), ignored)

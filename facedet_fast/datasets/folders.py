@@ -1,0 +1,110 @@
+"""Finding a data set's files, when the paths inside its labels are another machine's."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
+
+from facedet_fast.datasets.split import split_named
+from facedet_fast.detector.images import IMAGE_SUFFIXES, find_images
+
+# Folders that say what kind of file they hold, and so differ between a label and its image.
+_KIND = re.compile(r"(jpeg)?images?|imgs?|photos|labels?|annotations?|annots?|anns?|xmls?", re.I)
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """Return the files in and below `folder` with one of `suffixes`, leaving out hidden ones."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in suffixes
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def enclosing_folders(folder: Path) -> list[Path]:
+    """Return `folder` and its parents up to the data set's root: `labels/val` has two."""
+    folders = [folder]
+    while _KIND.fullmatch(name := folders[-1].resolve().name) or split_named(name):
+        last = folders[-1]
+        folders.append(last.parent if last.name == name else last.resolve().parent)
+    return folders
+
+
+class ImageFinder:
+    """Finds the image that a label means: in `images`, or else as near to `labels` as it is."""
+
+    def __init__(self, labels: Path, images: Path | None) -> None:
+        folders = [images] if images else enclosing_folders(labels)
+        self._indexes = [_Index(folder) for folder in folders]
+
+    def find(self, names: Iterable[str], place: str) -> Path:
+        """Return the only image that fits one of `names`, which are tried in turn."""
+        names, tied = list(names), []
+        for index in self._indexes:
+            for name in names:
+                matches = index.matches(name) or index.matches(unquote(name))
+                if len(matches) == 1:
+                    return matches[0]
+                tied = tied or matches
+            if tied:
+                raise ValueError(f"{place}: could mean {tied[0]} or {tied[1]}")
+        raise ValueError(
+            f"{place}: no image like {PureWindowsPath(names[0]).name!r} in "
+            f"{self._indexes[-1].folder}; give the folder of the images, or remove this label"
+        )
+
+
+class _Index:
+    """The images below a folder, by every ending of their paths."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def _endings(self) -> dict[tuple[str, ...], list[Path]]:
+        endings = defaultdict(list)
+        for path in find_images(self.folder):
+            parts = _comparable(str(path.absolute()))
+            for start in range(len(parts)):
+                endings[parts[start:]].append(path)
+        return endings
+
+    @cached_property
+    def _subfolders(self) -> set[str]:
+        parents = {path.parent for paths in self._endings.values() for path in paths}
+        below = (str(parent.relative_to(self.folder) / "image") for parent in parents)
+        return {part for name in below for part in _comparable(name)[:-1]}
+
+    def matches(self, name: str) -> list[Path]:
+        parts = _comparable(name)
+        for start in range(len(parts)):
+            if found := self._endings.get(parts[start:]):
+                # The folder is here and lacks the file, so a namesake is another photograph.
+                if start and parts[start - 1] in self._subfolders:
+                    return []
+                return _closest(found, PureWindowsPath(name)) if found[1:] else found
+        return []
+
+
+def _closest(paths: list[Path], name: PureWindowsPath) -> list[Path]:
+    """Narrow down to the same spelling or suffix, and then to the paths of fewest folders."""
+    paths = (
+        [path for path in paths if path.name == name.name]
+        or [path for path in paths if path.suffix.lower() == name.suffix.lower()]
+        or paths
+    )
+    depth = min(len(path.parts) for path in paths)
+    return [path for path in paths if len(path.parts) == depth]
+
+
+def _comparable(name: str) -> tuple[str, ...]:
+    """Return a path's parts without what changes in transit: case, suffix and kind folders."""
+    *folders, file = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    stem, _, suffix = file.rpartition(".")
+    kept = (part for part in folders if part.strip(".") and not _KIND.fullmatch(part))
+    return *kept, stem if f".{suffix}" in {*IMAGE_SUFFIXES, ".txt", ".xml"} else file
