@@ -1,8 +1,8 @@
 """COCO's AP for one class, as pycocotools computes it. Ignored faces are its crowd regions."""
 
 import numpy as np
-from numba import njit
 
+from facedet_fast.evaluation.compiling import compiled
 from facedet_fast.evaluation.curves import COCO_RECALLS, precision_recall_curve, sampled_ap
 from facedet_fast.evaluation.matching import (
     FALSE_ALARM,
@@ -56,7 +56,7 @@ def _in_ranges(boxes: np.ndarray) -> np.ndarray:
     return (area >= _AREAS[:, 0]) & (area <= _AREAS[:, 1])
 
 
-@njit(cache=True)
+@compiled
 def _match(outcomes: np.ndarray, ious: np.ndarray, counted: np.ndarray, crowds: np.ndarray) -> None:
     """Write the matches of one photograph into `outcomes` [detection, size, minimum IoU].
 

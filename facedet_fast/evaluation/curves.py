@@ -36,7 +36,7 @@ class Curve:
 
 
 def precision_recall_curve(scores: np.ndarray, outcomes: np.ndarray, faces: int) -> Curve:
-    """The curve of detections listed best first, each a hit (1), false alarm (0) or neither (-1)."""
+    """The curve of detections, best first: each a hit (1), a false alarm (0) or neither (-1)."""
     judged = outcomes != SET_ASIDE
     hits = np.cumsum(outcomes[judged] == HIT)
     return Curve(scores[judged], np.arange(1, len(hits) + 1), hits, faces)

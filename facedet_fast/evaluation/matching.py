@@ -6,10 +6,10 @@ from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
-from numba import njit
 
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.detections import Detections
+from facedet_fast.evaluation.compiling import compiled
 from facedet_fast.ops.iou import match_boxes
 
 MIN_IOU = 0.5
@@ -96,7 +96,7 @@ def nearest_faces(pool: Pool, *, inclusive: bool = False) -> np.ndarray:
     return nearest
 
 
-@njit(cache=True)
+@compiled
 def judge(nearest: np.ndarray, counted: np.ndarray) -> np.ndarray:
     """Each detection's outcome, given `nearest_faces` and a mask of the faces that count.
 

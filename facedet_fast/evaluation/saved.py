@@ -1,0 +1,86 @@
+"""Detections saved as the JSON lines of `facedet-fast detect --json`."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from facedet_fast.datasets.geometry import read_frame
+from facedet_fast.datasets.photograph import Photograph
+from facedet_fast.datasets.text import numbered_lines
+from facedet_fast.detections import Detections
+from facedet_fast.evaluation.names import PhotographNames
+
+
+class _Face(msgspec.Struct, gc=False):
+    box: tuple[float, float, float, float]
+    score: float
+
+
+class _Line(msgspec.Struct, gc=False):
+    path: str
+    faces: list[_Face]
+    width: int | None = None
+    height: int | None = None
+
+
+_DECODER = msgspec.json.Decoder(_Line)
+
+
+def read_detections(path: Path, photographs: Sequence[Photograph]) -> list[Detections]:
+    """The detections of each of `photographs`, best first. One without a line has none."""
+    names = PhotographNames(photographs)
+    detections = [Detections(np.empty((0, 4)), np.empty(0))] * len(photographs)
+    line_numbers: dict[int, int] = {}
+    for number, text in numbered_lines(path):
+        try:
+            line = _decode(text)
+            index = names.find(line.path)
+            if line_numbers.setdefault(index, number) != number:
+                raise ValueError(f"{line.path!r} is also on line {line_numbers[index]}")
+            _check_size(line, photographs[index].path)
+            detections[index] = _detections(line.faces)
+        except ValueError as error:
+            raise ValueError(f"{path}:{number}: {error}") from error
+    return detections
+
+
+def _decode(text: str) -> _Line:
+    try:
+        try:
+            return _DECODER.decode(text)
+        except msgspec.DecodeError:
+            # Only Python's parser reads what `detect` writes for a file name that is not Unicode.
+            return msgspec.convert(json.loads(text), _Line)
+    except (msgspec.ValidationError, json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(
+            'expected a line like {"path": "a.jpg", "faces": [{"box": [x1, y1, x2, y2], '
+            f'"score": 0.9}}]}} ({getattr(error, "msg", error)})'
+        ) from error
+
+
+def _check_size(line: _Line, image: Path) -> None:
+    if not (line.width and line.height):
+        return
+    frame = read_frame(image)
+    if (line.width, line.height) != (frame.width, frame.height):
+        raise ValueError(
+            f"these boxes are for a picture of {line.width}x{line.height}, "
+            f"but {image} is {frame.width}x{frame.height} when upright"
+        )
+
+
+def _detections(faces: list[_Face]) -> Detections:
+    corners = chain.from_iterable([face.box for face in faces])
+    boxes = np.fromiter(corners, float, 4 * len(faces)).reshape(-1, 4)
+    scores = np.array([face.score for face in faces], float)
+    if not (np.isfinite(scores).all() and np.isfinite(boxes).all()):
+        raise ValueError("boxes and scores must be finite numbers")
+    if (inverted := (boxes[:, 2] < boxes[:, 0]) | (boxes[:, 3] < boxes[:, 1])).any():
+        box = boxes[inverted][0].tolist()
+        raise ValueError(f"a box is [x1, y1, x2, y2], not [x, y, width, height]; got {box}")
+    order = np.argsort(-scores, kind="stable")
+    return Detections(boxes[order], scores[order])
