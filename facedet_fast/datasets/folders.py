@@ -87,19 +87,19 @@ class _Index:
                 # The folder is here and lacks the file, so a namesake is another photograph.
                 if start and parts[start - 1] in self._subfolders:
                     return []
-                return _closest(found, PureWindowsPath(name)) if found[1:] else found
+                depth = len(parts) - start
+                return self._closest(found, PureWindowsPath(name), depth) if found[1:] else found
         return []
 
-
-def _closest(paths: list[Path], name: PureWindowsPath) -> list[Path]:
-    """Narrow down to the same spelling or suffix, and then to the paths of fewest folders."""
-    paths = (
-        [path for path in paths if path.name == name.name]
-        or [path for path in paths if path.suffix.lower() == name.suffix.lower()]
-        or paths
-    )
-    depth = min(len(path.parts) for path in paths)
-    return [path for path in paths if len(path.parts) == depth]
+    def _closest(self, paths: list[Path], name: PureWindowsPath, depth: int) -> list[Path]:
+        """Narrow down to the same spelling or suffix, and then to paths that add no folder."""
+        paths = (
+            [path for path in paths if path.name == name.name]
+            or [path for path in paths if path.suffix.lower() == name.suffix.lower()]
+            or paths
+        )
+        below = {path: _comparable(str(path.relative_to(self.folder))) for path in paths}
+        return [path for path in paths if len(below[path]) <= depth] or paths
 
 
 def _comparable(name: str) -> tuple[str, ...]:

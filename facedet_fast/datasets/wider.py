@@ -1,5 +1,6 @@
 """WIDER FACE: its label files, and its official folder layout."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def read_wider(labels: Path, images: Path | None = None) -> list[Photograph]:
         relative = name.replace("\\", "/")
         images = images or _image_folder(labels, relative)
         path, place = images / relative, f"{labels}:{number}"
-        if len(name) > 1024 or not path.is_file():
+        if not os.path.isfile(path):
             raise ValueError(
                 f"{place}: expected the path of an image in {images}, got {name[:200]!r}"
             )
@@ -66,7 +67,7 @@ def _image_folder(labels: Path, first_image: str) -> Path:
     folders = [labels.parent, labels.parent / "images"]
     if root := wider_root(labels):
         folders += [root / "WIDER_train/images", root / "WIDER_val/images"]
-    return next((at for at in folders if (at / first_image[:255]).is_file()), labels.parent)
+    return next((at for at in folders if os.path.isfile(at / first_image)), labels.parent)
 
 
 def _next_line(

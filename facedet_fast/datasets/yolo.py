@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from facedet_fast.datasets.annotations import Annotation, Label, bounding_box, to_photographs
-from facedet_fast.datasets.folders import ImageFinder, files_in
+from facedet_fast.datasets.folders import ImageFinder, enclosing_folders, files_in
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import files_of_split
 from facedet_fast.datasets.text import finite_numbers, numbered_lines
@@ -28,12 +28,11 @@ _Row = tuple[list[float], str, str]  # the numbers, the line and its place
 def yolo_files(folder: Path, images: Path | None) -> list[Path]:
     """Return the label files below `folder`: those named as an image is, or starting as labels."""
     texts = [path for path in files_in(folder, ".txt") if path.name.lower() not in NAME_LISTS]
-    stems = {path.stem for path in find_images(images or folder)} if texts else set()
-    return [
-        path
-        for path in texts
-        if path.stem in stems or "labels" in path.parts[-3:-1] or _starts_as_labels(path)
-    ]
+    if not texts:
+        return []
+    nearest = filter(None, map(find_images, [images] if images else enclosing_folders(folder)))
+    stems = {path.stem.casefold() for path in next(nearest, [])}
+    return [path for path in texts if path.stem.casefold() in stems or _starts_as_labels(path)]
 
 
 def read_yolo_folder(

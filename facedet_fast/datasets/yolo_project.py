@@ -82,8 +82,9 @@ def _listed(value: Any) -> list[Any]:
 def _locate(name: str, bases: list[Path], place: str) -> Path:
     """Find a path by its ending: exports start theirs with `../`, `data/` or another drive."""
     parts = PureWindowsPath(name).parts or (".",)
-    # The last part alone could be a namesake in another split.
-    for start in range(max(len(parts) - 1, 1 + (parts[0] == ".."))):
+    # The last part alone could be a namesake in another split, unless it names the split.
+    alone = split_named(parts[-1]) or set(parts[:-1]) <= {".."}
+    for start in range(len(parts) if alone else len(parts) - 1):
         for base in bases:
             found = base.joinpath(*parts[start:]) if start else base / name.replace("\\", "/")
             if found.exists():

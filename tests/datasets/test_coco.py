@@ -45,15 +45,17 @@ def test_splits_with_the_same_file_names(write, faces):
 
 
 def test_a_namesake_is_not_taken_for_a_missing_image(write, faces):
-    for name in "x/a.jpg", "y/b.jpg", "z/b.jpg":
+    for name in "x/a.jpg", "y/b.jpg", "z/deep/b.jpg":
         write(name)
     write("l.json", coco("y/a.jpg"))
     with pytest.raises(ValueError, match=r"images\[0\]: no image like 'a.jpg'"):
         faces("l.json")
     write("l.json", coco("b.jpg"))
-    with pytest.raises(ValueError, match=r"could mean y/b.jpg or z/b.jpg"):
+    with pytest.raises(ValueError, match=r"could mean y/b.jpg or z/deep/b.jpg"):
         faces("l.json")
-    assert faces("l.json", "z") == {"z/b.jpg": [BOX]}
+    assert faces("l.json", "z") == {"z/deep/b.jpg": [BOX]}
+    write("b.jpg")
+    assert faces("l.json") == {"b.jpg": [BOX]}
 
 
 def test_ids_crowds_polygons_and_repeats(write):

@@ -60,8 +60,9 @@ def test_layouts_with_empty_and_missing_files(write, faces, images, labels, name
         ("{split}/{kind}", "train: D:\\set\\train\\images\nval: D:\\set\\valid\\images"),
         ("{kind}/{split}", "path: .\ntrain: train.txt\nval: valid.txt"),
         ("{kind}/{split}", "nc: 2"),
+        ("{split}/{kind}", "train: /content/drive/train\nval: /content/drive/valid"),
     ],
-    ids=["Ultralytics", "Roboflow", "Windows", "CVAT", "names only"],
+    ids=["Ultralytics", "Roboflow", "Windows", "CVAT", "names only", "Colab"],
 )
 def test_projects(write, faces, folder, settings):
     def at(kind, split):
@@ -104,6 +105,14 @@ def test_malformed_labels_are_refused_with_their_line(write, faces, line, messag
     write("a.txt", f"{LINE}\n\n{line}")
     with pytest.raises(ValueError, match=rf"a\.txt:3: {message}"):
         faces(".")
+
+
+def test_a_malformed_first_line_does_not_make_an_image_faceless(write, faces):
+    for name, text in ("a", LINE), ("b", "face 1 2 3 4"):
+        write(f"images/{name}.jpg")
+        write(f"annotations/{name}.txt", text)
+    with pytest.raises(ValueError, match=r"b\.txt:1: expected"):
+        faces("annotations")
 
 
 def test_broken_projects_are_refused(write, faces):
