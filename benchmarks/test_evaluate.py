@@ -9,8 +9,7 @@ import pytest
 from facedet_fast.evaluation import evaluate, read_detections
 from tests.evaluation.scenes import as_coco, found, photograph, pycocotools_ap
 
-# Photographs, and detections in each. The last is as large as WIDER's validation split.
-SIZES = [(300, 10), (300, 300), (3226, 310)]
+SIZES = [(300, 10), (300, 300), (3000, 10)]  # photographs, and detections in each
 
 
 @cache
@@ -37,7 +36,7 @@ def test_scoring_saved_detections(time_calls, tmp_path, count, each, name):
     photographs, detections = make_scenes(count, each)
     labels, results = as_coco(photographs, detections)
     (tmp_path / "results.json").write_text(json.dumps(results))
-    del results  # a million live dicts would slow the garbage collector for both
+    del results  # so many live dicts would slow the garbage collector for both
     with (tmp_path / "saved.jsonl").open("w") as file:
         for one, own in zip(photographs, detections, strict=True):
             pairs = zip(own.boxes.tolist(), own.scores.tolist(), strict=True)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import json
 import math
 import os
@@ -55,6 +57,7 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
+    atexit.register(gc.freeze)  # collecting numba's and scipy's objects at exit takes up to 0.2 s
 
     import msgspec
 

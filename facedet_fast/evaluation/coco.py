@@ -17,7 +17,7 @@ from facedet_fast.ops.iou import box_iou
 MAX_DETECTIONS = 100  # a photograph
 _FIGURES = "ap", "ap50", "ap75", "small", "medium", "large"
 _MIN_IOUS = np.linspace(0.5, 0.95, 10)
-_AREAS = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small to large
+_AREAS = (0, 1e10), (0, 32**2), (32**2, 96**2), (96**2, 1e10)  # all, small to large
 
 
 def coco_ap(pool: Pool) -> dict[str, float]:
@@ -26,58 +26,63 @@ def coco_ap(pool: Pool) -> dict[str, float]:
     `ap` is the mean over IoUs of 0.5 to 0.95, as are `small`, `medium` and `large`.
     """
     place = np.arange(len(pool.scores)) - pool.box_starts[pool.box_photographs]
-    chosen = place < MAX_DETECTIONS
-    boxes, scores = pool.boxes[chosen], pool.scores[chosen]
-    counted = _in_ranges(pool.faces) & ~pool.ignored[:, None]
-    unmatched = np.where(_in_ranges(boxes), np.int8(FALSE_ALARM), np.int8(SET_ASIDE))
-    outcomes = np.repeat(unmatched[:, :, None], len(_MIN_IOUS), axis=2)
-    end = 0
-    for own, faces in pool.spans():
-        start, end = end, end + min(own.stop - own.start, MAX_DETECTIONS)
-        ious, crowds = box_iou(boxes[start:end], pool.faces[faces]), pool.ignored[faces]
-        if crowds.any():
-            ious[:, crowds] = share_inside(boxes[start:end], pool.faces[faces][crowds])
-        _match(outcomes[start:end], ious, counted[faces], crowds)
-
-    order = np.argsort(-scores, kind="stable")
-    scores, by_size = scores[order], np.ascontiguousarray(outcomes[order].transpose(1, 2, 0))
-    table = np.array(
-        [
-            [sampled_ap(precision_recall_curve(scores, row, faces), COCO_RECALLS) for row in rows]
-            for rows, faces in zip(by_size, counted.sum(axis=0), strict=True)
-        ]
+    ranked = pool.ranking[place[pool.ranking] < MAX_DETECTIONS]
+    scores, box_areas, face_areas = (
+        pool.scores[ranked],
+        areas(pool.boxes[ranked]),
+        areas(pool.faces),
     )
-    overall, *sizes = table.mean(axis=1).tolist()
-    return dict(zip(_FIGURES, [overall, *table[0, [0, 5]].tolist(), *sizes], strict=True))
+    boxes, faces, ious = _close_pairs(pool)
+    reached = (1 << np.searchsorted(_MIN_IOUS, ious, side="right")) - 1
+    bits = (1 << np.arange(len(_MIN_IOUS), dtype=np.int16))[:, None]
+    table = []
+    for low, high in _AREAS:
+        counted = (face_areas >= low) & (face_areas <= high) & ~pool.ignored
+        # A box prefers a face that counts, then a higher IoU, then the later face.
+        order = np.lexsort((-faces, -ious, ~counted[faces], boxes))
+        hit, matched = np.zeros((2, len(pool.scores)), np.int16)
+        _match(boxes[order], faces[order], reached[order], counted, pool.ignored, hit, matched)
+        aside = ((matched[ranked] & bits) != 0) | (box_areas < low) | (box_areas > high)
+        outcomes = np.where(hit[ranked] & bits, HIT, np.where(aside, SET_ASIDE, FALSE_ALARM))
+        curves = (precision_recall_curve(scores, row, int(counted.sum())) for row in outcomes)
+        table.append([sampled_ap(curve, COCO_RECALLS) for curve in curves])
+    overall, *sizes = np.mean(table, axis=1).tolist()
+    return dict(zip(_FIGURES, [overall, table[0][0], table[0][5], *sizes], strict=True))
 
 
-def _in_ranges(boxes: np.ndarray) -> np.ndarray:
-    area = areas(boxes)[:, None]
-    return (area >= _AREAS[:, 0]) & (area <= _AREAS[:, 1])
+def _close_pairs(pool: Pool) -> list[np.ndarray]:
+    """The detection, the face and the IoU of every pair that could match."""
+    pairs = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    for own, faces in pool.spans():
+        boxes, crowds = pool.boxes[own][:MAX_DETECTIONS], pool.ignored[faces]
+        ious = box_iou(boxes, pool.faces[faces])
+        if crowds.any():
+            ious[:, crowds] = share_inside(boxes, pool.faces[faces][crowds])
+        rows, columns = np.nonzero(ious >= _MIN_IOUS[0])
+        pairs.append((rows + own.start, columns + faces.start, ious[rows, columns]))
+    return [np.concatenate(column) for column in zip(*pairs, strict=True)]
 
 
 @compiled
-def _match(outcomes: np.ndarray, ious: np.ndarray, counted: np.ndarray, crowds: np.ndarray) -> None:
-    """Write the matches of one photograph into `outcomes` [detection, size, minimum IoU].
+def _match(
+    boxes: np.ndarray,
+    faces: np.ndarray,
+    reached: np.ndarray,
+    counted: np.ndarray,
+    crowds: np.ndarray,
+    hit: np.ndarray,
+    matched: np.ndarray,
+) -> None:
+    """Grant each pair in turn where both its box and its face are free. A crowd stays free.
 
-    Each detection takes the free face that it overlaps most, the last among equals, and prefers
-    any that counts [face, size] to one that does not. A crowd is always free.
+    `reached`, `hit` and `matched` have a bit for each minimum IoU, so all ten match at once.
     """
-    taken = np.zeros((len(crowds), len(_AREAS), len(_MIN_IOUS)), np.bool_)
-    near = np.empty(len(crowds), np.int64)
-    for detection, overlaps in enumerate(ious):
-        count = 0
-        for face, iou in enumerate(overlaps):
-            if iou >= _MIN_IOUS[0]:
-                near[count] = face
-                count += 1
-        for size in range(len(_AREAS) if count else 0):
-            for level, min_iou in enumerate(_MIN_IOUS):
-                best, best_rank = -1, (False, min_iou)
-                for face in near[:count]:
-                    rank = counted[face, size], overlaps[face]
-                    if rank[1] >= min_iou and rank >= best_rank and not taken[face, size, level]:
-                        best, best_rank = face, rank
-                if best >= 0:
-                    taken[best, size, level] = not crowds[best]
-                    outcomes[detection, size, level] = HIT if best_rank[0] else SET_ASIDE
+    taken = np.zeros(len(crowds), np.int16)
+    for pair in range(len(boxes)):
+        box, face = boxes[pair], faces[pair]
+        granted = reached[pair] & ~(matched[box] | taken[face])
+        matched[box] |= granted
+        if counted[face]:
+            hit[box] |= granted
+        if not crowds[face]:
+            taken[face] |= granted

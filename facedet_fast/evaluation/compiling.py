@@ -5,10 +5,12 @@ from functools import cache, wraps
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
+# Loading numba and its cache takes 0.3 s, which only long loops win back.
+MIN_COMPILED_LENGTH = 20_000
 
 
 def compiled(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """As `numba.njit` with a cache on disk, but numba's slow import waits for the first call."""
+    """As `numba.njit` with a cache on disk, but left to Python while the first array is short."""
 
     @cache
     def load() -> Any:
@@ -19,4 +21,8 @@ def compiled(function: Callable[..., _Result]) -> Callable[..., _Result]:
         except RuntimeError:  # nowhere to keep the cache, as in a read-only container
             return njit(function)
 
-    return wraps(function)(lambda *arguments: load()(*arguments))
+    @wraps(function)
+    def run(*arrays: Any) -> _Result:
+        return (load() if len(arrays[0]) >= MIN_COMPILED_LENGTH else function)(*arrays)
+
+    return run

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -80,7 +81,7 @@ def _rows(path: Path, text: str, separator: str, skipped: int) -> Iterator[_Row]
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for row in reader:
-            if any(cells := [" ".join(cell.split("\n")).strip() for cell in row]):
+            if any(cells := [" ".join(cell.splitlines()).strip() for cell in row]):
                 yield skipped + reader.line_num, cells
     except csv.Error as error:
         raise ValueError(f"{path}:{skipped + reader.line_num}: not CSV ({error})") from error
@@ -110,7 +111,7 @@ def _naturally(name: str) -> str:
 
 
 def _fold(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def _key(heading: str) -> str:

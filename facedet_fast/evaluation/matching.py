@@ -96,23 +96,28 @@ def nearest_faces(pool: Pool, *, inclusive: bool = False) -> np.ndarray:
     return nearest
 
 
-@compiled
 def judge(nearest: np.ndarray, counted: np.ndarray) -> np.ndarray:
     """Each detection's outcome, given `nearest_faces` and a mask of the faces that count.
 
     A face's first detection is a hit, and any later one a false alarm. Those on a face that does
     not count are set aside.
     """
-    outcomes = np.empty(len(nearest), np.int8)
-    taken = np.zeros(len(counted), np.bool_)
-    for detection, face in enumerate(nearest):
-        if face < 0 or taken[face]:
-            outcomes[detection] = FALSE_ALARM
-        elif counted[face]:
-            outcomes[detection], taken[face] = HIT, True
-        else:
-            outcomes[detection] = SET_ASIDE
+    outcomes = np.full(len(nearest), FALSE_ALARM, np.int8)
+    _claim_faces(np.flatnonzero(nearest >= 0), nearest, counted, outcomes)
     return outcomes
+
+
+@compiled
+def _claim_faces(
+    detections: np.ndarray, nearest: np.ndarray, counted: np.ndarray, outcomes: np.ndarray
+) -> None:
+    taken = np.zeros(len(counted), np.bool_)
+    for detection in detections:
+        face = nearest[detection]
+        if not counted[face]:
+            outcomes[detection] = SET_ASIDE
+        elif not taken[face]:
+            outcomes[detection], taken[face] = HIT, True
 
 
 def areas(boxes: np.ndarray) -> np.ndarray:

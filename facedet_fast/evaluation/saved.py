@@ -27,7 +27,7 @@ class _Line(msgspec.Struct, gc=False):
     height: int | None = None
 
 
-_DECODER = msgspec.json.Decoder(_Line)
+_DECODER = msgspec.json.Decoder(_Line, strict=False)  # takes 640.0 and "0.9" too
 
 
 def read_detections(path: Path, photographs: Sequence[Photograph]) -> list[Detections]:
@@ -54,7 +54,7 @@ def _decode(text: str) -> _Line:
             return _DECODER.decode(text)
         except msgspec.DecodeError:
             # Only Python's parser reads what `detect` writes for a file name that is not Unicode.
-            return msgspec.convert(json.loads(text), _Line)
+            return msgspec.convert(json.loads(text), _Line, strict=False)
     except (msgspec.ValidationError, json.JSONDecodeError, RecursionError) as error:
         raise ValueError(
             'expected a line like {"path": "a.jpg", "faces": [{"box": [x1, y1, x2, y2], '

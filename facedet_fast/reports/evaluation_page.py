@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.evaluation.groups import Group
 from facedet_fast.evaluation.mistakes import Mistake
+from facedet_fast.evaluation.rates import LARGE_GAP
 from facedet_fast.evaluation.summary import Evaluation
 from facedet_fast.reports.evaluation_tables import (
     group_tables,
@@ -26,7 +27,7 @@ def evaluation_blocks(result: Evaluation, photographs: Sequence[Photograph]) -> 
     """The whole report, for `write_page`."""
     blocks = [*overview(result), Plot(plot_curve(result), "Precision and recall at an IoU of 0.5.")]
     if tables := group_tables(result):
-        caption = "Recall with 95% intervals. Orange is flagged, and a hollow mark is unreliable."
+        caption = "Recall with 95% intervals. Orange is flagged as worse, and hollow is unreliable."
         blocks += [*tables[:2], Plot(plot_groups(named_groups(result)), caption), *tables[2:]]
     if misses := result.worst_misses:
         caption = (
@@ -63,7 +64,7 @@ def plot_groups(groupings: Sequence[tuple[str, Sequence[Group]]]) -> Figure:
         axes.axhline(len(rows) - 0.5, color="0.6", linewidth=0.6)
         rows.append((attribute, "bold"))
         for group in groups[:_MOST_PLOTTED_GROUPS]:
-            colour = _FLAG if group.recall.flagged else _INK
+            colour = _FLAG if group.recall.flagged and group.recall.gap < LARGE_GAP else _INK
             fill = "white" if group.recall.unreliable else colour
             axes.plot(group.recall.interval, [len(rows)] * 2, color=colour)
             axes.plot(group.recall.value, len(rows), "o", color=colour, markerfacecolor=fill)

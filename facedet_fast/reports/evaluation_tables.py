@@ -24,7 +24,7 @@ def overview(result: Evaluation) -> list[Block]:
         f"Detections: {result.detections:,}.",
         Heading("Operating points, at an IoU of 0.5"),
         Table(
-            ["Point", "Score above", "Precision", "Recall", "F1", "Hits", "Misses", "False alarms"],
+            ["Point", "Threshold", "Precision", "Recall", "F1", "Hits", "Misses", "False alarms"],
             [[name, *_point_cells(point)] for name, point in named_points(result).items()],
         ),
     ]
@@ -58,21 +58,18 @@ def group_tables(result: Evaluation) -> list[Block]:
     """Recall for every grouping, and precision for those of whole photographs."""
     blocks: list[Block] = [
         Heading("Groups, at the reported point"),
-        f"Gap is to all the groups of a table together. Flagged: a gap of {LARGE_GAP} either way, "
-        f"or {LARGE_ERROR_RATIO}x the error rate of the best other group. "
-        f"Unreliable: under {RELIABLE_SAMPLES} samples. Height is the median, in pixels.",
+        f"Gap is to all the groups of a table together. Flags: low or high is a gap of {LARGE_GAP} "
+        f"or more; a ratio is {LARGE_ERROR_RATIO}x or more the error rate of the best other group; "
+        f"unreliable is under {RELIABLE_SAMPLES} samples. Height is the median, in pixels.",
     ]
-    rest = "95% interval", "Gap", "Notes"
+    rest = "95% interval", "Gap", "Flags"
     for attribute, groups in named_groups(result):
-        rows = [
-            [one.name, f"{one.photographs:,}", _number(one.median_height, 0), *_cells(one.recall)]
-            for one in groups
-        ]
-        headings = ["Group", "Photos", "Height", "Faces", "Misses", "Recall", *rest]
-        blocks += [Heading(f"Recall by {attribute}"), Table(headings, rows, (0, 8))]
+        rows = [[one.name, _number(one.median_height, 0), *_cells(one.recall)] for one in groups]
+        headings = ["Group", "Height", "Faces", "Recall", *rest]
+        blocks += [Heading(f"Recall by {attribute}"), Table(headings, rows, (0, 6))]
         if rows := [[one.name, *_cells(one.precision)] for one in groups if one.precision]:
-            headings = ["Group", "Detections", "False alarms", "Precision", *rest]
-            blocks += [Heading(f"Precision by {attribute}"), Table(headings, rows, (0, 6))]
+            headings = ["Group", "Detections", "Precision", *rest]
+            blocks += [Heading(f"Precision by {attribute}"), Table(headings, rows, (0, 5))]
     return blocks if len(blocks) > 2 else []
 
 
@@ -108,17 +105,18 @@ def _point_cells(point: OperatingPoint | None) -> list[str]:
 
 
 def _cells(rate: GroupRate) -> list[str]:
-    notes = ["unreliable"] * rate.unreliable
-    if rate.flagged:
-        many = rate.error_ratio >= LARGE_ERROR_RATIO
-        notes.append(f"flagged ({rate.error_ratio:.1f}x)" if many else "flagged")
+    flags = {
+        "low": rate.gap <= -LARGE_GAP,
+        "high": rate.gap >= LARGE_GAP,
+        f"{rate.error_ratio:.1f}x": rate.error_ratio >= LARGE_ERROR_RATIO,
+        "unreliable": rate.unreliable,
+    }
     return [
         f"{rate.samples:,}",
-        f"{rate.errors:,}",
         _number(rate.value),
         "{:.2f} to {:.2f}".format(*rate.interval) if rate.samples else "-",
         f"{rate.gap:+.3f}" if rate.samples else "-",
-        ", ".join(notes),
+        ", ".join(flag for flag, raised in flags.items() if raised),
     ]
 
 

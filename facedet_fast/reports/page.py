@@ -25,7 +25,8 @@ h2 { font-size: 1.2rem; margin-top: 2.2rem; overflow-wrap: anywhere }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .2rem .7rem; border-bottom: 1px solid #d8dce0; text-align: right }
 th { border-bottom-color: #1c1e21; vertical-align: bottom }
-.text { text-align: left }
+td { white-space: nowrap }
+.text { text-align: left; white-space: normal; overflow-wrap: anywhere; min-width: 6em }
 figure { margin: 1rem 0 }
 figcaption { color: #555c64 }
 svg, img { max-width: 100%; height: auto }

@@ -22,6 +22,12 @@ LAB = np.array([1, 1, 0, 1, 0, 1, 1, 0, 1, 0, 1, 0])
 LAB_ALL_POINT = (1 + 1 + 3 / 4 + 5 / 7 + 5 / 7 + 6 / 9 + 7 / 11) / 10
 
 
+@pytest.fixture(autouse=True, params=["numba", "python"])
+def _either_way(request, monkeypatch):
+    if request.param == "numba":
+        monkeypatch.setattr("facedet_fast.evaluation.compiling.MIN_COMPILED_LENGTH", 0)
+
+
 def test_the_labs_ranking():
     curve = precision_recall_curve(np.linspace(1, 0, 12), LAB, faces=10)
     assert sampled_ap(curve) == pytest.approx(0.5892, abs=5e-5)

@@ -58,7 +58,7 @@ def read(tmp_path, monkeypatch):
 
 def test_lines_go_to_their_photographs(read):
     faces = [{"box": [0, 0, 5, 5], "score": -2, "landmarks": []}, {"box": [1, 1, 2, 2], "score": 7}]
-    first = json.dumps({"path": "/other/a.png", "width": 40, "height": 30, "faces": faces})
+    first = json.dumps({"path": "/other/a.png", "width": 40.0, "height": 30, "faces": faces})
     odd, plain, absent = read("\ufeff" + first + "\r\n\r\n" + line("\udcff.png"))
     assert (plain.boxes.tolist(), plain.scores.tolist()) == ([[1, 1, 2, 2], [0, 0, 5, 5]], [7, -2])
     assert (len(odd), len(absent)) == (1, 0)
