@@ -25,7 +25,7 @@ if(FACEDET_SANITIZE)
 endif()
 
 pybind11_add_module(_core NO_EXTRAS
-  csrc/bindings/module.cpp csrc/bindings/boxes.cpp csrc/bindings/conv.cpp
+  csrc/bindings/module.cpp csrc/bindings/boxes.cpp csrc/bindings/conv.cpp csrc/bindings/detector.cpp
   csrc/dispatch.cpp csrc/scratch.cpp csrc/threads.cpp)
 target_link_libraries(_core PRIVATE common_options)
 if(OpenMP_CXX_FOUND)
@@ -34,7 +34,7 @@ else()
   message(WARNING "The compiler has no OpenMP, so every kernel will run on one thread")
 endif()
 
-file(GLOB box_sources CONFIGURE_DEPENDS csrc/boxes/*.cpp)
+file(GLOB box_sources CONFIGURE_DEPENDS csrc/boxes/*.cpp csrc/detector/*.cpp)
 file(GLOB conv_sources CONFIGURE_DEPENDS csrc/conv/*.cpp)
 # Box results must match torchvision's bit for bit; convolution wants every fused multiply-add.
 set_source_files_properties(${box_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

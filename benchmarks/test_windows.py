@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from facedet_fast.detector.networks import lab_network
-from facedet_fast.detector.weights import load_network
+from facedet_fast.detector.networks import load_network
 from facedet_fast.reports.sample import sample_photograph
 from facedet_fast.reports.window_cost import (
     BATCHED,

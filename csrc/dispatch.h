@@ -2,6 +2,7 @@
 #pragma once
 
 #include "problems.h"
+#include "scratch.h"
 
 namespace facedet {
 
@@ -21,6 +22,10 @@ struct Kernels {
 
 struct InstructionSet : Kernels<float>, Kernels<double> {
   const char* name;
+  bool (*has_byte_dot)();
+  void (*resample)(const Pixels&, const Resampling&, uint32_t* to, int threads);
+  void (*run_network)(const NetworkProblem&);
+  View<Face, 1> (*find_faces)(const FacesProblem&, Scratch&);
 };
 
 // Those that this CPU runs, best first. The list ends with null.

@@ -1,7 +1,8 @@
-// The kernels of the instruction set being compiled. Each is instantiated for float and double.
+// The kernels of the instruction set being compiled. The templates are for float and double.
 #pragma once
 
 #include "problems.h"
+#include "scratch.h"
 
 namespace facedet::FACEDET_ISA {
 
@@ -28,5 +29,11 @@ template <class T>
 void col2im(const ColumnsProblem<T>& problem);
 template <class T>
 void pool2d(const PoolProblem<T>& problem);
+
+// Writes RGBX words [rows, columns].
+void resample(const Pixels& image, const Resampling& resampling, uint32_t* to, int threads);
+void run_network(const NetworkProblem& problem);
+// Returns the faces, best first, in memory taken from `scratch`.
+View<Face, 1> find_faces(const FacesProblem& problem, Scratch& scratch);
 
 }  // namespace facedet::FACEDET_ISA

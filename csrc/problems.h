@@ -85,6 +85,26 @@ FACEDET_INLINE bool has_adjacent_channels(const Image<T>& image) {
   return image.stride[kChannel] == 1 || image.size[kChannel] == 1;
 }
 
+// Weights in the form that the GEMM reads. The first convolution that is given this fills it in,
+// with memory for the owner to free.
+struct KeptWeights {
+  void* data = nullptr;
+};
+
+// Makes a float convolution an integer one. Each input element is then four unsigned bytes, and
+// each weight four signed ones. A channel's result is sum * scale + bias + shortcut * its scale,
+// stored as a float, or else rounded and clamped to a byte. Strides still count floats.
+struct Quantization {
+  const float* scale;
+  bool to_floats;
+  Image<float> shortcut;  // bytes; its data may be null
+  const float* shortcut_scale;
+  // Output (y, x) reads the shortcut at ((y + shortcut_row) >> shortcut_shift, x >>
+  // shortcut_shift).
+  Index shortcut_row;
+  int shortcut_shift;
+};
+
 // The weight gradient takes the same problem: it reads `output` and writes `weight`.
 template <class T>
 struct ConvProblem {
@@ -95,6 +115,8 @@ struct ConvProblem {
   Activation activation;
   bool allow_winograd;
   int threads;
+  KeptWeights* kept_weights;         // or null
+  const Quantization* quantization;  // or null
 };
 
 template <class T>
@@ -111,6 +133,65 @@ struct PoolProblem {
   View<const int32_t, 2> row_table, column_table;  // contiguous [taps, outputs]
   bool take_max;                                   // or else the sum
   int threads;
+};
+
+// [rows, columns, RGB]. A stride of 0 makes grey, and -1 turns BGR round.
+using Pixels = View<const uint8_t, 3>;
+
+// Each pixel of the result is the mean over a square of `step` pixels of the source, or one.
+struct Resampling {
+  Index rows, columns;
+  double step;
+};
+
+enum class LayerKind { kRelu, kLinear, kHead, kPool };
+
+struct Layer {
+  LayerKind kind;
+  int source, shortcut;  // earlier layers; -1 is the image, or no shortcut
+  int shortcut_shift;    // 1 if the shortcut has half the resolution
+  Index channels, kernel, stride, padding;
+  View<float, 5> weight;
+  const float *bias, *scale, *shortcut_scale;  // the scales are for a quantized network
+  KeptWeights* kept_weights;
+};
+
+FACEDET_INLINE Index output_side(const Layer& layer, Index input_side) {
+  return (input_side + 2 * layer.padding - layer.kernel + layer.stride) / layer.stride;
+}
+
+// Runs the layers on each level of a pyramid. Only the first layer reads the image: as RGBX bytes
+// if quantized, and else as four floats, each byte * input_scale + input_offset.
+struct NetworkProblem {
+  const Layer* layers;
+  int layer_count;
+  bool quantized;
+  float input_scale, input_offset;
+  Pixels image;
+  const Resampling* levels;  // each from the one before, and the first from the image
+  int level_count;
+  const View<float, 3>* heads;  // contiguous [rows, columns, channels], by level and then by head
+  Index band_pixels;            // how much of the first level to hold at a time
+  int threads;
+};
+
+// Cell (y, x) of a head is at (centre + x * stride, centre + y * stride) in the image.
+struct HeadGeometry {
+  float stride, centre;
+  float unit_side;        // of a box whose logarithm is 0
+  float lowest, highest;  // the heights of the faces that this head answers for
+};
+
+struct FacesProblem {
+  const View<float, 3>* heads;  // contiguous [rows, columns, 5]
+  const HeadGeometry* geometry;
+  int head_count;
+  float width, height;
+  double threshold;
+};
+
+struct Face {
+  float box[4], score;
 };
 
 }  // namespace facedet

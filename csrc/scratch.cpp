@@ -22,22 +22,25 @@ constexpr size_t kSmallestBlock = kHugePage, kRetainedBytes = 64 << 20;
 #endif
 
 struct Block {
-  explicit Block(size_t bytes) : size(bytes) {
-    void* memory = nullptr;
-    if (posix_memalign(&memory, size >= kHugePage ? kHugePage : kCacheLine, size)) {
-      throw std::bad_alloc();
-    }
-    data.reset(static_cast<char*>(memory));
-#ifdef MADV_HUGEPAGE
-    if (size >= kHugePage) madvise(memory, size, MADV_HUGEPAGE);
-#endif
-  }
+  explicit Block(size_t bytes)
+      : data(static_cast<char*>(allocate(bytes)), std::free), size(bytes) {}
 
-  std::unique_ptr<char, void (*)(void*)> data{nullptr, std::free};
+  std::unique_ptr<char, void (*)(void*)> data;
   size_t size;
 };
 
 }  // namespace
+
+void* allocate(size_t bytes) {
+  void* memory = nullptr;
+  if (posix_memalign(&memory, bytes >= kHugePage ? kHugePage : kCacheLine, bytes)) {
+    throw std::bad_alloc();
+  }
+#ifdef MADV_HUGEPAGE
+  if (bytes >= kHugePage) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return memory;
+}
 
 struct Scratch::Arena {
   static Arena& of_this_thread() {

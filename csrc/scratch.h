@@ -7,6 +7,9 @@
 
 namespace facedet {
 
+// Memory for std::free, aligned to a cache line.
+void* allocate(size_t bytes);
+
 // What it hands out is uninitialised, aligned to a cache line, and lives as long as it does.
 // Instances nest: only the thread's newest one may be taken from.
 class Scratch {

@@ -8,6 +8,7 @@
 #include "problems.h"
 
 #ifdef __x86_64__
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -212,6 +213,91 @@ FACEDET_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
     rows[row | Block] = shuffle<T, SwapBlocks<Block, true>>(a, b);
   }
   if constexpr (Block > 1) transpose<T, Block / 2>(rows);
+}
+
+// Older assemblers lack AVX-VNNI.
+#if defined(__AVX512F__) || (defined(__AVX2__) && (__GNUC__ >= 11 || __clang_major__ >= 12))
+#define FACEDET_BYTE_DOT
+
+// VNNI came later than AVX2 and AVX-512, so a CPU may have either without it.
+inline bool has_byte_dot() {
+  unsigned a, b, c, d;
+  if (kVectorBytes == 64) return __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1;
+  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+}
+
+// Each lane is really an int32, to which this adds four products of bytes.
+FACEDET_INLINE void add_byte_dot(Vec<float>& sums, const float* unsigned_bytes,
+                                 Vec<float> signed_bytes) {
+  int32_t word;
+  __builtin_memcpy(&word, unsigned_bytes, sizeof(word));
+  const IntVec<float> repeated = splat(word);
+#ifdef __AVX512F__
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(repeated), "v"(signed_bytes));
+#else
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(repeated), "x"(signed_bytes));
+#endif
+}
+
+FACEDET_INLINE Vec<float> load_bytes(const uint8_t* from) {
+#ifdef __AVX512F__
+  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
+  return _mm512_maskz_cvtepi32_ps(-1, _mm512_maskz_cvtepu8_epi32(-1, bytes));
+#else
+  const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
+#endif
+}
+
+// Rounds to the nearest of 0 to 255.
+template <int Vectors>
+FACEDET_INLINE void store_bytes(uint8_t* to, const Vec<float> (&values)[Vectors]) {
+#ifdef __AVX512F__
+  const auto rounded = [&](int v) {
+    return _mm512_maskz_cvtps_epi32(-1, values[min(v, Vectors - 1)]);
+  };
+  const __m512i low = _mm512_packs_epi32(rounded(0), rounded(1));
+  const __m512i high = Vectors > 2 ? _mm512_packs_epi32(rounded(2), rounded(3)) : low;
+  const IntVec<float> order{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
+  const __m512i bytes =
+      _mm512_maskz_permutexvar_epi32(-1, __m512i(order), _mm512_packus_epi16(low, high));
+  if constexpr (Vectors == 3) return _mm512_mask_storeu_epi32(to, 0xfff, bytes);
+#else
+  const __m256i shorts =
+      _mm256_packs_epi32(_mm256_cvtps_epi32(values[0]), _mm256_cvtps_epi32(values[Vectors - 1]));
+  const IntVec<float> order{0, 4, 1, 5, 0, 0, 0, 0};
+  const __m256i bytes =
+      _mm256_permutevar8x32_epi32(_mm256_packus_epi16(shorts, shorts), __m256i(order));
+#endif
+  __builtin_memcpy(to, &bytes, Vectors * kLanes<float>);
+}
+#else
+inline bool has_byte_dot() { return false; }
+#endif
+
+// Reads a whole vector. Lane i gets the three bytes from 3 * i, maybe reversed, and a zero.
+template <bool Reversed>
+FACEDET_INLINE Vec<uint32_t> load_triples(const uint8_t* from) {
+#ifdef __AVX2__
+  const IntVec<float> lanes = lane_numbers<float>();
+  const Vec<float> quarters =
+      permute<float>(Vec<float>(load(from)), (lanes >> 2) * 3 + (lanes & 3));
+  const IntVec<float> order =
+      (lanes & 3) * 0x030303 + (INT32_MIN | (Reversed ? 0x000102 : 0x020100));
+#ifdef __AVX512F__
+  return Vec<uint32_t>(_mm512_shuffle_epi8(__m512i(quarters), __m512i(order)));
+#else
+  return Vec<uint32_t>(_mm256_shuffle_epi8(__m256i(quarters), __m256i(order)));
+#endif
+#else
+  Vec<uint32_t> words{};
+  for (int lane = 0; lane < kLanes<uint32_t>; ++lane) {
+    uint32_t word;
+    __builtin_memcpy(&word, from + 3 * lane, sizeof(word));
+    words[lane] = Reversed ? __builtin_bswap32(word) >> 8 : word & 0xffffff;
+  }
+  return words;
+#endif
 }
 
 }  // namespace facedet::FACEDET_ISA

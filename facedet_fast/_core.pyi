@@ -87,3 +87,27 @@ def pool2d(
     threads: int,
     /,
 ) -> None: ...
+
+class Network:
+    def __init__(
+        self, layers: tuple[tuple, ...], quantized: bool, input_scale: float, input_offset: float, /
+    ) -> None: ...
+    def heads(
+        self, image: np.ndarray, levels: tuple, band_pixels: int, threads: int, /
+    ) -> list[np.ndarray]: ...
+    def detect(
+        self,
+        image: np.ndarray,
+        levels: tuple,
+        geometry: np.ndarray,
+        threshold: float,
+        band_pixels: int,
+        threads: int,
+        /,
+    ) -> tuple[np.ndarray, np.ndarray]: ...
+
+def resample(image: np.ndarray, level: tuple[int, int, float], threads: int, /) -> np.ndarray: ...
+def find_faces(
+    heads: list[np.ndarray], geometry: np.ndarray, width: float, height: float, threshold: float, /
+) -> tuple[np.ndarray, np.ndarray]: ...
+def has_byte_dot() -> bool: ...

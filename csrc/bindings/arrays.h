@@ -14,6 +14,7 @@ namespace py = pybind11;
 
 void bind_boxes(py::module_& module);
 void bind_conv(py::module_& module);
+void bind_detector(py::module_& module);
 
 inline void require(bool condition) {
   if (!condition) throw py::value_error("an array passed to the compiled core has the wrong form");

@@ -21,12 +21,43 @@ void face_forward(Axis& axis, View<T, 5>& weight, WeightDim dim) {
   weight.stride[dim] = -weight.stride[dim];
 }
 
+// Whether each row of taps is already one run of the input.
+template <class T>
+bool has_whole_rows_of_taps(const ConvProblem<T>& problem) {
+  const Image<T>& input = problem.input;
+  const Index end =
+      source_of(problem.columns, problem.output.size[kColumn] - 1, problem.weight.size[kTapColumn]);
+  return has_adjacent_channels(input) && input.stride[kColumn] == input.size[kChannel] &&
+         problem.columns.origin >= 0 && end <= input.size[kColumn];
+}
+
+// The shortcut's pixel for each of the tile's, or null.
+template <class T>
+const T* const* shortcut_table(Scratch& scratch, const Quantization* quantization,
+                               const Tile& tile) {
+  if (!quantization || !quantization->shortcut.data) return nullptr;
+  const Image<float>& image = quantization->shortcut;
+  const int shift = quantization->shortcut_shift;
+  const T** table = scratch.take<const T*>(tile.pixels());
+  for (Index y = 0, width = tile.columns.count; y < tile.rows.count; ++y) {
+    const Index row = (tile.rows.first + y + quantization->shortcut_row) >> shift;
+    for (Index x = 0; x < width; ++x) {
+      const Index column = (tile.columns.first + x) >> shift;
+      table[y * width + x] = reinterpret_cast<const T*>(image.data + row * image.stride[kRow] +
+                                                        column * image.stride[kColumn]);
+    }
+  }
+  return table;
+}
+
 template <class T>
 void im2col_gemm(const ConvProblem<T>& problem) {
   const Index* size = problem.output.size;
   const Index pixels = size[kBatch] * size[kRow] * size[kColumn], inputs = problem.weight.size[kIn];
   const Panels<T> panels(problem.weight);
-  const PatchSource<T> source = patch_source(problem);
+  PatchSource<T> source = patch_source(problem);
+  if (source.merged && has_whole_rows_of_taps(problem)) source.staged = false;
+  const Quantization* quantization = problem.quantization;
   const double steps =
       double(pixels + 16) * panels.count * (panels.packed_size + 8 * panels.max_pitch);
   const int threads = threads_worth(problem.threads, steps / (2 * kLanes<T>));
@@ -50,24 +81,25 @@ void im2col_gemm(const ConvProblem<T>& problem) {
   Scratch shared;
   const Index fitting = kWeightBlockBytes / (panels.taps * panels.max_pitch * sizeof(T));
   const Index block_inputs =
-      source.merged || panels.lanewise()
+      source.merged || panels.lanewise() || quantization
           ? inputs
           : round_up(ceil_div(inputs, ceil_div(inputs, max<Index>(fitting, 1))), 4);
   const auto pack = [&](const Panel& panel, Range block, T* to) { panels.pack(panel, block, to); };
   const WeightBlocks blocks(shared, panels, tiling, threads, inputs, block_inputs, panels.taps,
-                            pack);
+                            pack, problem.kept_weights);
 
   const auto compute = [&](const Tile& tile, Range some_panels) {
     Scratch scratch;
     const Range patch_channels = panels.inputs_of(some_panels);
     const Patch<T> patch(scratch, source, tile, patch_channels);
     const Target<T> target(scratch, problem.output, tile, panels.max_pitch);
+    const T* const* shortcut = shortcut_table<T>(scratch, quantization, tile);
     T* buffer = blocks.take_buffer(scratch);
     for (Index nth = some_panels.first; nth < some_panels.first + some_panels.count; ++nth) {
       const Panel panel = panels[nth];
       for (Index block = 0; block < blocks.count; ++block) {
         const Range block_channels = blocks.inputs_of(block);
-        Product<T> product{panels.operand,
+        Product<T> product{quantization ? Operand::kBytes : panels.operand,
                            tile.pixels(),
                            source.segments(),
                            block_channels.count * panels.taps / source.segments(),
@@ -80,6 +112,8 @@ void im2col_gemm(const ConvProblem<T>& problem) {
                            target.offset_of(panel),
                            patch.padding};
         product.group_size = inputs;
+        product.quantization = quantization;
+        product.shortcut = shortcut;
         product.accumulate = block > 0;
         if (block == 0 && problem.bias) product.bias = problem.bias + panel.outputs.first;
         if (block == blocks.count - 1) product.activation = problem.activation;
@@ -106,7 +140,10 @@ void conv2d(const ConvProblem<T>& given) {
   face_forward(problem.rows, problem.weight, kTapRow);
   face_forward(problem.columns, problem.weight, kTapColumn);
   if constexpr (std::is_same_v<T, float>) {
-    if (winograd_pays(problem) && winograd(problem)) return;
+    if (winograd_pays(problem)) {
+      if (winograd(problem)) return;
+      problem.kept_weights = nullptr;  // they are in Winograd's form
+    }
   }
   im2col_gemm(problem);
 }

@@ -12,6 +12,48 @@ constexpr int rows_per_block(Operand operand, int vectors) {
   return vectors == 4 ? 6 : vectors == 3 ? 8 : 10;
 }
 
+#ifdef FACEDET_BYTE_DOT
+// The epilogue of Operand::kBytes, where c_offset counts channels.
+template <int Rows, int Vectors>
+FACEDET_INLINE void requantize(const Product<float>& p, Vec<float> (&sums)[Rows][Vectors],
+                               Index first, Index end) {
+  constexpr int kStep = kLanes<float>;
+  const Quantization& quantization = *p.quantization;
+  const Index channel = p.c_offset;
+  const int last_lanes = p.width - (Vectors - 1) * kStep;
+  FACEDET_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    const int lanes = v == Vectors - 1 ? last_lanes : kStep;
+    const Vec<float> scale = load_first(quantization.scale + channel + v * kStep, lanes);
+    const Vec<float> bias = load_first(p.bias + v * kStep, lanes);
+    FACEDET_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      sums[i][v] = __builtin_convertvector(IntVec<float>(sums[i][v]), Vec<float>) * scale + bias;
+    }
+  }
+  const float* const* shortcuts = p.shortcut;
+  const float* shortcut_scale = quantization.shortcut_scale;
+  const bool to_floats = quantization.to_floats;
+  float* const* rows = p.c + first;
+  FACEDET_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    if (first + i >= end) break;
+    if (shortcuts) {
+      const uint8_t* bytes = reinterpret_cast<const uint8_t*>(shortcuts[first + i]) + channel;
+      FACEDET_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        sums[i][v] += load_bytes(bytes + v * kStep) * load(shortcut_scale + channel + v * kStep);
+      }
+    }
+    if (Vectors == 1 && to_floats) {
+      store_first(rows[i] + channel, sums[i][0], last_lanes);
+    } else {
+      store_bytes(reinterpret_cast<uint8_t*>(rows[i]) + channel, sums[i]);
+    }
+  }
+}
+#endif
+
 // `Ragged` says that the last vector of a lanewise operand must not be read whole.
 template <class T, Operand Kind, int Rows, int Vectors, bool Ragged>
 __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, Index end) {
@@ -28,7 +70,7 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
     Vec<T> sums[Rows][Vectors];
     FACEDET_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const Vec<T> bias = p.bias ? load_part(p.bias, v, true) : Vec<T>{};
+      const Vec<T> bias = Kind != Operand::kBytes && p.bias ? load_part(p.bias, v, true) : Vec<T>{};
       FACEDET_UNROLL
       for (int i = 0; i < Rows; ++i) sums[i][v] = bias;
     }
@@ -40,7 +82,7 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
       const T* a[Rows];
       FACEDET_UNROLL
       for (int i = 0; i < Rows; ++i) a[i] = Kind == Operand::kAdjacent ? table[0] + i : table[i];
-      if (Kind == Operand::kBroadcast && a[0] == p.padding) {
+      if ((Kind == Operand::kBroadcast || Kind == Operand::kBytes) && a[0] == p.padding) {
         bool all_padding = true;
         FACEDET_UNROLL
         for (int i = 1; i < Rows; ++i) all_padding &= a[i] == a[0];
@@ -63,6 +105,8 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
               sums[i][v] += load_part(a[i] + offset, v, Ragged) * weights[v];
             } else if constexpr (Kind == Operand::kGroups) {
               sums[i][v] += permute<T>(load_part(a[i] + offset, v, Ragged), members) * weights[v];
+            } else if constexpr (Kind == Operand::kBytes) {
+              add_byte_dot(sums[i][v], a[i] + k, weights[v]);
             } else {
               sums[i][v] += a[i][k] * weights[v];
             }
@@ -73,6 +117,10 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
       } while (++k != offset + depth);
     }
 
+    if constexpr (Kind == Operand::kBytes) {
+      requantize(p, sums, first, end);
+      continue;
+    }
     const Clamp<T> activate(p.activation);
     const bool accumulate = p.accumulate, plain = p.activation == Activation::kNone;
     const Index c_offset = p.c_offset;
@@ -134,6 +182,11 @@ void multiply(const Product<T>& product) {
       break;
     case Operand::kAdjacent:
       multiply_as<T, Operand::kAdjacent>(product);
+      break;
+    case Operand::kBytes:
+#ifdef FACEDET_BYTE_DOT
+      if constexpr (std::is_same_v<T, float>) multiply_as<T, Operand::kBytes>(product);
+#endif
       break;
   }
   finish_activation(product.activation, product.c, product.rows, product.c_offset, product.width);

@@ -16,6 +16,7 @@ enum class Operand {
   kLanes,      // p[lane], with a depth of 1: a depthwise one
   kGroups,     // the (first_member + k)th member of the lane's own group: small groups
   kAdjacent,   // row 0's p[i] in every lane, with a depth of 1: a dense weight gradient
+  kBytes,      // as kBroadcast, but a step is four bytes: see Quantization
 };
 
 // c[i][c_offset + j] = activation(bias[j] + sum over segments and steps of operand * b[step][j])
@@ -36,6 +37,8 @@ struct Product {
   bool accumulate = false;  // add what c holds before the activation
   Activation activation = Activation::kNone;
   int group_size = 1, first_member = 0;
+  const Quantization* quantization = nullptr;
+  const T* const* shortcut = nullptr;  // a row for each of c's, or null
 };
 
 template <class T>

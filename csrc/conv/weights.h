@@ -13,16 +13,22 @@ template <class T, class Prepare>
 class WeightBlocks {
  public:
   WeightBlocks(Scratch& scratch, const Panels<T>& panels, const Tiling& tiling, int threads,
-               Index inputs, Index max_block_inputs, Index rows_per_input, Prepare prepare)
+               Index inputs, Index max_block_inputs, Index rows_per_input, Prepare prepare,
+               KeptWeights* kept)
       : count(ceil_div(inputs, max_block_inputs)),
         panels_(panels),
         inputs_(inputs),
         block_inputs_(count == 1 ? inputs : max_block_inputs),
         block_size_(rows_per_input * (block_inputs_ + 1) * panels.max_pitch),
         prepare_(prepare) {
-    if (tiling.tasks() <= threads) return;
     const Index blocks = panels.count * count;
-    all_ = scratch.take<T>(blocks * block_size_);
+    if (kept && kept->data) {
+      all_ = static_cast<T*>(kept->data);
+      return;
+    }
+    if (!kept && tiling.tasks() <= threads) return;
+    all_ = kept ? static_cast<T*>(kept->data = allocate(blocks * block_size_ * sizeof(T)))
+                : scratch.take<T>(blocks * block_size_);
     parallel_for(threads_worth(threads, blocks * block_size_ / 2.0), blocks,
                  [&](Index begin, Index end) {
                    for (Index i = begin; i < end; ++i) {

@@ -200,6 +200,7 @@ bool winograd_pays(const ConvProblem<float>& problem) {
       size[kGroup] * size[kIn] > 4096) {
     return false;
   }
+  if (problem.kept_weights) return true;  // they have one form for every size of image
   // In vector multiply-adds for each pair of channels.
   const double cells = cell_count(problem.output), inputs = size[kIn], outputs = size[kOut];
   const double direct = 9.0 * output[kBatch] * output[kRow] * output[kColumn];
@@ -230,9 +231,9 @@ bool winograd(const ConvProblem<float>& problem) {
   const auto prepare = [&](const Panel& panel, Range inputs, float* to) {
     transform_weights(panels, panel, inputs, to);
   };
-  const Index block_inputs = tiling.tasks() <= threads ? 32 : 128;
+  const Index block_inputs = tiling.tasks() <= threads && !problem.kept_weights ? 32 : 128;
   const WeightBlocks blocks(shared, panels, tiling, threads, problem.weight.size[kIn], block_inputs,
-                            kPoints, prepare);
+                            kPoints, prepare, problem.kept_weights);
 
   bool finite = true;
   parallel_for(threads, tiling.tasks(), [&](Index begin, Index end) {

@@ -2,57 +2,82 @@
 
 from __future__ import annotations
 
-import os
-from typing import Any, overload
+import math
+from typing import TYPE_CHECKING, Any, Protocol, get_args, overload
 
-import torch
-from PIL import Image
-from torch import Tensor
+import numpy as np
 
 from facedet_fast.detections import Detections
-from facedet_fast.detector.images import MAX_PIXELS, ImageSource, is_tensor, load_image
-from facedet_fast.detector.networks import FACE_HEIGHT, STRIDE, WINDOW
-from facedet_fast.detector.octaves import bordered_tensor, octaves, to_picture_pixels
-from facedet_fast.detector.voting import VOTER_THRESHOLD, vote
-from facedet_fast.detector.weights import load_network
-from facedet_fast.windows.detect import sliding_window_detect
-from facedet_fast.windows.sharing import share_features
+from facedet_fast.detector.cpu_runner import CpuRunner, Precision
+from facedet_fast.detector.images import MAX_PIXELS, ImageSource, is_tensor, load_pixels
+from facedet_fast.detector.plan import Plan
+from facedet_fast.detector.pyramid import SMALLEST_FACE
+from facedet_fast.detector.weights import SINGLE_STAGE, WeightsSource, read_weights
+from facedet_fast.detector.workers import kernel_threads, map_in_order
+from facedet_fast.ops.runtime import get_instruction_set
+
+if TYPE_CHECKING:
+    import torch
 
 DEFAULT_THRESHOLD = 0.5
-DEFAULT_MIN_FACE = 40
-_LOWEST_MIN_FACE = FACE_HEIGHT // 2
-_OCTAVE_SCALES = (1.0, 0.5 ** (1 / 3), 0.5 ** (2 / 3))
+_WINDOW_MIN_FACE = 40
+
+
+class Runner(Protocol):
+    precision: str
+
+    def detect(
+        self, pixels: np.ndarray, step: float, threshold: float, threads: int
+    ) -> tuple[np.ndarray, np.ndarray]: ...
 
 
 class Detector:
-    """Finds faces. One detector can serve many threads, and can be pickled.
+    """Finds faces. One detector can serve many threads, survives a fork, and can be pickled.
 
     Args:
-        weights: a file written by `facedet-fast train`; by default, the shipped one.
+        weights: a file written by `facedet-fast train`, or "window" for the sliding-window model.
+            By default, the shipped single-stage model.
         device: where the network runs.
         threshold: only faces that score above it are returned.
-        min_face: the height in pixels of the smallest face to look for, 40 by default. Halving it
-            takes four times as long.
+        min_face: the height in pixels of the smallest face to look for: by default 12, or 40 for a
+            window model. Doubling it quarters the network's work.
+        precision: "auto" is "int8" where the CPU has the instructions, and else "float32".
     """
 
     def __init__(
         self,
-        weights: str | os.PathLike[str] | None = None,
+        weights: WeightsSource = None,
         *,
         device: str | torch.device = "cpu",
         threshold: float = DEFAULT_THRESHOLD,
         min_face: float | None = None,
+        precision: Precision = "auto",
     ) -> None:
         if not 0 <= threshold <= 1:
             raise ValueError(f"threshold must be between 0 and 1, got {threshold}")
-        if min_face is not None and not min_face >= _LOWEST_MIN_FACE:
-            raise ValueError(f"min_face must be at least {_LOWEST_MIN_FACE} pixels, got {min_face}")
-        self.device = torch.device(device)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            raise ValueError(f"device is {str(device)!r}, but torch finds no CUDA device")
+        if precision not in get_args(Precision):
+            raise ValueError(f"precision must be one of {get_args(Precision)}, got {precision!r}")
+        self._weights = read_weights(weights)
+        # The height to which the first level brings a face of `min_face`.
+        self._native_face, default_min_face = SMALLEST_FACE, SMALLEST_FACE
+        if self._weights.architecture != SINGLE_STAGE:
+            from facedet_fast.detector.networks import FACE_HEIGHT
+
+            self._native_face, default_min_face = FACE_HEIGHT, _WINDOW_MIN_FACE
+        lowest = self._native_face // 2
+        if min_face is not None and not lowest <= min_face < math.inf:
+            raise ValueError(f"min_face must be at least {lowest} pixels, got {min_face}")
+        self.device = str(device)
         self.threshold = threshold
-        self.min_face = DEFAULT_MIN_FACE if min_face is None else min_face
-        self._shared = share_features(load_network(weights), WINDOW, STRIDE)
+        self.min_face = default_min_face if min_face is None else min_face
+        self._precision = precision
+        self._runners: dict[str, Runner] = {}
+        self._runner()  # so that faulty weights are reported here
+
+    @property
+    def precision(self) -> str:
+        """The arithmetic in use."""
+        return self._runner().precision
 
     @overload
     def __call__(self, image: ImageSource, *, bgr: bool = False) -> Detections: ...
@@ -70,39 +95,45 @@ class Detector:
         that a tensor gives tensors on its own device.
         """
         if isinstance(image, list | tuple):
-            return [self._detect(one, bgr) for one in image]
+            return list(map_in_order(lambda one: self._detect(one, bgr), image))
         return self._detect(image, bgr)
 
-    def _detect(self, image: ImageSource, bgr: bool) -> Detections:
-        picture = load_image(image, bgr=bgr)
-        boxes, scores = vote(*self._scan(picture))
-        boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(picture.size * 2))
-        kept = (scores > self.threshold) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
-        boxes, scores = boxes[kept], scores[kept]
-        if is_tensor(image):
-            return Detections(boxes.to(image.device), scores.to(image.device))
-        return Detections(boxes.numpy(), scores.numpy())
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_runners": {}}  # they are packed for this machine
 
-    def _scan(self, picture: Image.Image) -> tuple[Tensor, Tensor]:
-        """Return the box and score of every window that may vote, at every scale."""
-        scale = FACE_HEIGHT / self.min_face
-        if picture.width * picture.height * scale**2 > MAX_PIXELS:
+    def _detect(self, image: ImageSource, bgr: bool) -> Detections:
+        pixels = load_pixels(image, bgr=bgr)
+        step = self._step_for(pixels.shape[0], pixels.shape[1])
+        found = self._runner().detect(pixels, step, self.threshold, kernel_threads())
+        if is_tensor(image):
+            import torch
+
+            return Detections(*(torch.from_numpy(array).to(image.device) for array in found))
+        return Detections(*found)
+
+    def _step_for(self, height: int, width: int) -> float:
+        step = self.min_face / self._native_face
+        if height * width > MAX_PIXELS * step**2:
             raise ValueError(
-                f"min_face={self.min_face} would enlarge this {picture.width}x{picture.height} "
-                f"image past the limit of {MAX_PIXELS:,} pixels"
+                f"min_face={self.min_face} would enlarge this {width}x{height} image past the "
+                f"limit of {MAX_PIXELS:,} pixels"
             )
-        boxes = [torch.empty(0, 4, dtype=torch.float32)]
-        scores = [torch.empty(0, dtype=torch.float32)]
-        for octave in octaves(picture, scale):
-            found = sliding_window_detect(
-                self._shared,
-                bordered_tensor(octave).to(self.device),
-                WINDOW,
-                STRIDE,
-                _OCTAVE_SCALES,
-                VOTER_THRESHOLD,
-                iou_threshold=1.0,
-            )
-            boxes.append(to_picture_pixels(found.boxes.cpu(), octave, picture))
-            scores.append(found.scores.cpu())
-        return torch.cat(boxes), torch.cat(scores)
+        return step
+
+    def _runner(self) -> Runner:
+        instruction_set = get_instruction_set()
+        if instruction_set not in self._runners:
+            self._runners[instruction_set] = self._new_runner()
+        return self._runners[instruction_set]
+
+    def _new_runner(self) -> Runner:
+        weights = self._weights
+        if weights.architecture == SINGLE_STAGE and self.device == "cpu":
+            return CpuRunner(Plan.of_weights(weights), self._precision)
+        from facedet_fast.detector.devices import checked_device
+        from facedet_fast.detector.networks import load_network
+        from facedet_fast.detector.window_runner import WindowRunner
+
+        if self._precision == "int8":
+            raise ValueError('precision="int8" needs the single-stage model on the CPU')
+        return WindowRunner(load_network(weights), checked_device(self.device))

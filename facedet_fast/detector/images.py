@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeAlias, TypeGuard
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 ImageSource: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor"
 
 MAX_PIXELS = 80_000_000
+_CONVERTED_PIXELS = 1 << 15  # at a time, so that their floats stay in the cache
 IMAGE_SUFFIXES = frozenset(
     [
         ".avif",
@@ -37,23 +38,31 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 
-def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
-    """Return `source` as an upright RGB picture.
+def load_pixels(source: ImageSource, *, bgr: bool = False) -> np.ndarray:
+    """Return `source` as upright RGB, uint8 [H,W,3]. A uint8 array or tensor is not copied.
 
     `source` is a path, encoded bytes, a PIL image, an array (HWC or HW) or a tensor (CHW or HW)
     of uint8, uint16, or floats in [0, 1]. `bgr` says that an array or tensor is in OpenCV's order.
     """
     if isinstance(source, np.ndarray):
-        return _from_array(source, bgr, channel_axis=-1)
+        return _from_array(source, bgr, channels_first=False)
     if is_tensor(source):
         pixels = source.detach().cpu()
         pixels = pixels.float() if pixels.is_floating_point() else pixels
-        return _from_array(pixels.numpy(), bgr, channel_axis=0)
+        return _from_array(pixels.numpy(), bgr, channels_first=True)
+    return _pixels_of(load_image(source, bgr=bgr))
+
+
+def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
+    """As `load_pixels`, but return a picture. It may be `source` itself."""
+    if isinstance(source, np.ndarray) or is_tensor(source):
+        return Image.fromarray(load_pixels(source, bgr=bgr))
     if bgr:
         raise ValueError(f"bgr=True is for arrays and tensors, got {type(source).__name__}")
     if isinstance(source, Image.Image):
         _check_size(*source.size)
-        return _upright_rgb(source)
+        is_upright = source.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        return _as_rgb(source if is_upright else ImageOps.exif_transpose(source))
     if isinstance(source, bytes | bytearray | memoryview):
         return _decode(io.BytesIO(source), "image bytes")
     if isinstance(source, str | os.PathLike):
@@ -86,8 +95,8 @@ def _decode(file: IO[bytes], name: str) -> Image.Image:
     try:
         picture = Image.open(file)
         _check_size(*picture.size)
-        picture.load()
-        return _upright_rgb(picture)
+        ImageOps.exif_transpose(picture, in_place=True)
+        return _as_rgb(picture)
     except UnidentifiedImageError as error:
         raise ValueError(f"{name}: not an image in a format that Pillow reads") from error
     except (ValueError, Image.DecompressionBombError) as error:
@@ -103,35 +112,43 @@ def _check_size(width: int, height: int) -> None:
         raise ValueError(f"image is empty: {width}x{height}")
 
 
-def _upright_rgb(picture: Image.Image) -> Image.Image:
-    picture = ImageOps.exif_transpose(picture)
+def _as_rgb(picture: Image.Image) -> Image.Image:
     # Pillow's convert() clips these modes at 255 and does not scale them.
     if picture.mode.startswith("I"):
         pixels = np.asarray(picture)
         if pixels.min() < 0 or pixels.max() > 0xFFFF:
             raise ValueError("image has integer pixels outside the 16-bit range")
-        return _from_array(pixels.astype(np.uint16), bgr=False, channel_axis=-1)
+        return load_image(pixels.astype(np.uint16, copy=False))
     if picture.mode == "F":
-        return _from_array(np.asarray(picture), bgr=False, channel_axis=-1)
+        return load_image(np.asarray(picture))
     if picture.mode == "P":
         picture = picture.convert("RGBA")  # straight to RGB, a transparent palette warns
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def _from_array(pixels: np.ndarray, bgr: bool, channel_axis: int) -> Image.Image:
+def _pixels_of(picture: Image.Image) -> np.ndarray:
+    """Pillow holds RGBX, so this is one plain copy: `np.asarray` repacks, and copies twice."""
+    words = np.empty((picture.height, picture.width, 4), np.uint8)
+    target = Image.frombuffer("RGBX", picture.size, words, "raw", "RGBX", 0, 1)  # type: ignore[arg-type]
+    picture.load()
+    target.im.paste(picture.im, (0, 0, *picture.size))
+    return words[..., :3]
+
+
+def _from_array(pixels: np.ndarray, bgr: bool, channels_first: bool) -> np.ndarray:
+    given = pixels.shape
     if pixels.ndim == 2:
-        pixels = np.expand_dims(pixels, channel_axis)
-    if pixels.ndim != 3 or pixels.shape[channel_axis] not in (1, 3, 4):
-        layout = "tensor must be [C,H,W]" if channel_axis == 0 else "array must be [H,W,C]"
-        raise ValueError(
-            f"an image {layout} with 1, 3 or 4 channels, or [H,W]; got shape {pixels.shape}"
-        )
-    pixels = np.moveaxis(pixels, channel_axis, -1)[..., :3]
+        pixels = pixels[..., None]
+    elif pixels.ndim == 3 and channels_first:
+        pixels = pixels.transpose(1, 2, 0)
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
+        layout = "tensor must be [C,H,W]" if channels_first else "array must be [H,W,C]"
+        raise ValueError(f"an image {layout} with 1, 3 or 4 channels, or [H,W]; got shape {given}")
     _check_size(pixels.shape[1], pixels.shape[0])
-    pixels = _to_uint8(pixels[..., ::-1] if bgr else pixels)
+    pixels = _to_uint8(pixels[..., :3])
     if pixels.shape[2] == 1:
-        return Image.fromarray(pixels[..., 0]).convert("RGB")
-    return Image.fromarray(pixels)
+        return np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+    return pixels[..., ::-1] if bgr else pixels
 
 
 def _to_uint8(pixels: np.ndarray) -> np.ndarray:
@@ -145,4 +162,9 @@ def _to_uint8(pixels: np.ndarray) -> np.ndarray:
     # Bicubic resizing overshoots a little. Much more means 0..255, or normalised for a network.
     if not (low >= -0.25 and high <= 1.25):
         raise ValueError(f"a float image must lie in [0, 1], got values from {low} to {high}")
-    return np.rint(pixels.clip(0, 1) * np.float32(255)).astype(np.uint8)
+    result = np.empty_like(pixels, np.uint8)
+    band = max(_CONVERTED_PIXELS // pixels.shape[1], 1)
+    for top in range(0, len(pixels), band):
+        scaled = np.multiply(pixels[top : top + band], 255, dtype=np.float32)
+        result[top : top + band] = np.rint(scaled, out=scaled).clip(0, 255, out=scaled)
+    return result

@@ -1,8 +1,13 @@
-"""The networks. Each takes RGB in [0, 1]."""
+"""The window classifiers, which take RGB in [0, 1], and any network from its weights file."""
 
 from collections.abc import Callable
 
+import torch
 from torch import nn
+
+from facedet_fast.detector.layers import Layer
+from facedet_fast.detector.single_stage import SingleStageNetwork
+from facedet_fast.detector.weights import SINGLE_STAGE, Weights, WeightsSource, read_weights
 
 WINDOW = 32
 STRIDE = 4
@@ -22,6 +27,20 @@ def window_network() -> nn.Sequential:
         *_block(32, 64, kernel_size=3),  # 5x5
         *_block(64, 64, kernel_size=3),  # 3x3
         *_block(64, 64, kernel_size=3),  # 1x1
+        nn.Flatten(),
+        nn.Linear(64, 5),
+    )
+
+
+def pooled_network() -> nn.Sequential:
+    """The lab's kind of classifier, with pooling, and the outputs of `window_network`."""
+    return nn.Sequential(
+        *_block(3, 16, kernel_size=3),  # 30x30
+        nn.MaxPool2d(2),
+        *_block(16, 32, kernel_size=4),  # 12x12
+        nn.MaxPool2d(2),
+        *_block(32, 64, kernel_size=5),  # 2x2
+        nn.AdaptiveAvgPool2d(1),
         nn.Flatten(),
         nn.Linear(64, 5),
     )
@@ -48,6 +67,30 @@ def _block(inputs: int, outputs: int, kernel_size: int, stride: int = 1) -> list
     ]
 
 
-WINDOW_ARCHITECTURE = "window32"
-# The names that weights files use. A changed network needs a new name.
-ARCHITECTURES: dict[str, Callable[[], nn.Module]] = {WINDOW_ARCHITECTURE: window_network}
+# By the names that weights files use. A changed network needs a new name.
+WINDOW_NETWORKS: dict[str, Callable[[], nn.Module]] = {
+    "window32": window_network,
+    "lab32": pooled_network,
+}
+
+
+def load_network(source: WeightsSource | Weights = None) -> nn.Module:
+    """Return the torch module of a weights file or of a shipped model's name, in eval mode."""
+    weights = source if isinstance(source, Weights) else read_weights(source)
+    state = {
+        name: torch.tensor(value)
+        for name, value in weights.tensors.items()
+        if not name.endswith(".ceiling")
+    }
+    try:
+        # Initialising a network draws random numbers, which would disturb a seeded caller.
+        with torch.random.fork_rng(devices=[]):
+            if weights.architecture == SINGLE_STAGE:
+                layers = [Layer(**fields) for fields in weights.header["layers"]]
+                network: nn.Module = SingleStageNetwork(layers)
+            else:
+                network = WINDOW_NETWORKS[weights.architecture]()
+        network.load_state_dict(state)
+    except (KeyError, RuntimeError, TypeError) as error:
+        raise weights.misfit(error) from error
+    return network.eval()

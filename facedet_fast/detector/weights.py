@@ -2,68 +2,87 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import safetensors
-import safetensors.torch
-import torch
-from torch import nn
+import safetensors.numpy
 
-from facedet_fast.detector.networks import ARCHITECTURES
+WeightsSource: TypeAlias = str | os.PathLike[str] | None
 
-SHIPPED_WEIGHTS = Path(__file__).with_name("window32.safetensors")
 FORMAT_VERSION = 1
+SINGLE_STAGE = "single_stage"
+# The architecture behind each name that users give. Its shipped file is named after it.
+MODELS = {"single-stage": SINGLE_STAGE, "window": "window32", "lab": "lab32"}
 # One JSON entry, because safetensors writes several in a random order.
 _HEADER_KEY = "facedet_fast"
 
 
-def save_weights(network: nn.Module, architecture: str, path: str | os.PathLike[str]) -> None:
-    """Write `network` to `path`. A run that is killed leaves the previous file whole."""
-    path = Path(path)
-    tensors = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
-    header = json.dumps({"version": FORMAT_VERSION, "architecture": architecture})
+class Weights(NamedTuple):
+    path: Path
+    header: dict[str, Any]
+    tensors: dict[str, np.ndarray]
+
+    @property
+    def architecture(self) -> str:
+        return self.header["architecture"]
+
+    def misfit(self, cause: object) -> ValueError:
+        """Return the error for a file whose contents contradict its architecture."""
+        return ValueError(f"{self.path}: the tensors do not fit {self.architecture!r}: {cause}")
+
+
+def write_weights(path: Path, header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
+    """Write a file atomically: a run that is killed leaves the previous one whole."""
+    metadata = {_HEADER_KEY: json.dumps({"version": FORMAT_VERSION, **header})}
+    contiguous = {name: np.asarray(value, order="C") for name, value in tensors.items()}
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(safetensors.torch.save(tensors, {_HEADER_KEY: header}))
+        with partial.open("wb") as file:
+            file.write(safetensors.numpy.save(contiguous, metadata))
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def load_network(path: str | os.PathLike[str] | None = None) -> nn.Module:
-    """Return the network stored at `path`, or the shipped one, in eval mode."""
-    path = SHIPPED_WEIGHTS if path is None else Path(path)
+def read_weights(source: WeightsSource = None, *, checkpoint: bool = False) -> Weights:
+    """Read a file, or the shipped weights of one of `MODELS`; by default the single-stage one."""
+    source = "single-stage" if source is None else source
+    if isinstance(source, str) and source in MODELS:
+        source = Path(__file__).with_name(f"{MODELS[source]}.safetensors")
+    path = Path(source)
     if not path.is_file():
-        raise FileNotFoundError(f"{path}: no such weights file")
+        raise FileNotFoundError(f"{path}: no such weights file, and not one of {', '.join(MODELS)}")
     try:
-        with safetensors.safe_open(path, framework="pt") as file:
-            architecture = _architecture(path, file.metadata() or {})
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        with safetensors.safe_open(path, framework="numpy") as file:
+            header = _header(path, file.metadata() or {})
+            if ("checkpoint" in header) != checkpoint:
+                kinds = "a training checkpoint", "a weights file"
+                raise ValueError(
+                    f"{path}: this is {kinds[checkpoint]}, not {kinds[not checkpoint]}"
+                )
+            return Weights(path, header, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path}: not a safetensors file ({error})") from error
-    # Initialising a network draws random numbers, which would disturb the caller's seeded run.
-    with torch.random.fork_rng(devices=[]):
-        network = ARCHITECTURES[architecture]()
-    try:
-        network.load_state_dict(tensors)
-    except RuntimeError as error:
-        raise ValueError(f"{path}: the tensors do not fit {architecture!r}: {error}") from error
-    return network.eval()
 
 
-def _architecture(path: Path, metadata: dict[str, str]) -> str:
+def _header(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
     try:
         header = json.loads(metadata[_HEADER_KEY])
-        version, architecture = header["version"], str(header["architecture"])
+        version, architecture = header["version"], header["architecture"]
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path}: not a weights file written by `facedet-fast train`") from error
     if version != FORMAT_VERSION:
         raise ValueError(
             f"{path}: weights format {version}, but this release reads format {FORMAT_VERSION}"
         )
-    if architecture not in ARCHITECTURES:
+    if architecture not in MODELS.values():
         raise ValueError(
             f"{path}: unknown architecture {architecture!r}; "
-            f"this release has {', '.join(ARCHITECTURES)}"
+            f"this release has {', '.join(MODELS.values())}"
         )
-    return architecture
+    return header

@@ -1,14 +1,17 @@
 """The pixels of samples, plain or varied so that the network cannot learn them by heart."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from facedet_fast.detector.networks import WINDOW
+from facedet_fast.training.colours import SAME_COLOUR, random_colours
 from facedet_fast.training.samples import BACKGROUND, Samples
-from facedet_fast.training.scenes import Scene
+from facedet_fast.training.scenes import Scene, as_rgb, view_of
 
 _FACE_TILT = math.radians(11)
 # A mined window is hard only as it was found; turned further, it becomes easy.
@@ -18,31 +21,26 @@ _BACKGROUND_TILT = math.radians(4)
 def plain_crops(scenes: Sequence[Scene], samples: Samples) -> Tensor:
     """Return the windows as the detector would see them: [K,3,32,32] in [0, 1]."""
     nothing = torch.zeros(len(samples))
-    return _crops(scenes, samples, angles=nothing, blurs=nothing)
+    return _crops(
+        scenes, samples, angles=nothing, blurs=nothing, colours=itertools.repeat(SAME_COLOUR)
+    )
 
 
-def augmented_crops(scenes: Sequence[Scene], samples: Samples) -> tuple[Tensor, Tensor]:
+def augmented_crops(
+    scenes: Sequence[Scene], samples: Samples, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
     """Return the windows tilted, blurred, mirrored, recoloured and occluded, with their offsets."""
     count = len(samples)
     tilts = torch.where(samples.labels == BACKGROUND, _BACKGROUND_TILT, _FACE_TILT)
     blurs = _sometimes(0.2, count) * torch.rand(count) * 1.5
-    crops = _crops(scenes, samples, tilts * torch.randn(count), blurs)
+    crops = _crops(
+        scenes, samples, tilts * torch.randn(count), blurs, iter(random_colours(rng, count))
+    )
     mirrored = _sometimes(0.5, count)
     crops[mirrored] = crops[mirrored].flip(-1)
     offsets = samples.offsets.clone()
     offsets[mirrored, 0] *= -1
-    return occlude(recolour(crops)), offsets
-
-
-def recolour(images: Tensor) -> Tensor:
-    """Return RGB `images` [B,3,H,W] with random saturation, tint, contrast and brightness."""
-    count = len(images)
-    saturation = (_uniform(0.5, 1.4, count) * ~_sometimes(0.15, count)).view(-1, 1, 1)
-    gains = _uniform(-0.5, 0.3, count, 1).exp() * _uniform(0.9, 1.1, count, 3)
-    mixing = gains[:, :, None] * (saturation * torch.eye(3) + (1 - saturation) / 3)
-    pixels = images.permute(0, 2, 3, 1).reshape(count, -1, 3)
-    pixels = torch.baddbmm(_uniform(-0.08, 0.12, count, 1, 1), pixels, mixing.mT).clamp_(0, 1)
-    return pixels.view(count, *images.shape[2:], 3).permute(0, 3, 1, 2)
+    return occlude(crops), offsets
 
 
 def occlude(images: Tensor) -> Tensor:
@@ -59,14 +57,20 @@ def occlude(images: Tensor) -> Tensor:
     return images
 
 
-def _crops(scenes: Sequence[Scene], samples: Samples, angles: Tensor, blurs: Tensor) -> Tensor:
+def _crops(
+    scenes: Sequence[Scene],
+    samples: Samples,
+    angles: Tensor,
+    blurs: Tensor,
+    colours: Iterator[np.ndarray],
+) -> Tensor:
     columns = (column.tolist() for column in (samples.scenes, samples.windows, angles, blurs))
-    data = bytearray().join(
-        scenes[index].crop(window, WINDOW, angle, blur)
-        for index, window, angle, blur in zip(*columns, strict=True)
-    )
-    pixels = torch.frombuffer(data, dtype=torch.uint8).view(-1, WINDOW, WINDOW, 3)
-    return pixels.permute(0, 3, 1, 2).float().div_(255)
+    words = np.empty((len(samples), WINDOW, WINDOW), np.uint32)
+    for out, index, (x1, y1, x2, y2), angle, blur in zip(words, *columns, strict=True):
+        centre, steps = ((x1 + x2) / 2, (y1 + y2) / 2), ((x2 - x1) / WINDOW, (y2 - y1) / WINDOW)
+        affine = view_of(centre, (WINDOW / 2, WINDOW / 2), steps, angle)
+        scenes[index].render(out, affine, blur, next(colours))
+    return torch.from_numpy(as_rgb(words)).permute(0, 3, 1, 2).float().div_(255)
 
 
 def _sometimes(probability: float, count: int) -> Tensor:

@@ -1,87 +1,82 @@
 """The training loop, for any network that comes with a `Task`."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-_LEARNING_RATE = 3e-3
-_WEIGHT_DECAY = 0.05
-_WARM_UP_SHARE = 0.02
+from facedet_fast.training.export import Export
+from facedet_fast.training.optimizer import Optimizer
 
 
 class Task(Protocol):
     """What differs from one network to another."""
 
-    architecture: str
+    metric: str  # what `validate` measures
 
-    def batches(self, network: nn.Module, steps: int) -> Iterator[tuple[Tensor, ...]]:
-        """Return one round's batches, each the inputs and then the targets.
+    @property
+    def network(self) -> nn.Module: ...
 
-        `network` is in eval mode until this returns.
-        """
+    def batches(self, rng: np.random.Generator, steps: int) -> Iterator[tuple[Tensor, Any]]:
+        """Return one round's inputs and targets. The network is in eval mode until this returns."""
 
-    def loss(self, outputs: Tensor, *targets: Tensor) -> Tensor:
+    def loss(self, outputs: Any, targets: Any) -> Tensor:
         """Return the scalar to minimise."""
 
-    def validate(self, network: nn.Module) -> float:
+    def validate(self) -> float:
         """Return a figure of merit on held-out photographs. Higher is better."""
 
+    def sheet(
+        self, rng: np.random.Generator, count: int
+    ) -> Sequence[tuple[np.ndarray, np.ndarray]]:
+        """Return augmented samples to look at: RGB pixels, and the xyxy boxes of their faces."""
 
-@dataclass(frozen=True)
-class Round:
-    """The state of a run after one round."""
+    def export(self) -> Export:
+        """Return the contents of the network's weights file."""
 
-    number: int
-    loss: float
-    validation: float
+    def state(self) -> dict[str, Tensor]:
+        """Return what the task has learnt that later rounds depend on."""
 
-
-def fit(network: nn.Module, task: Task, rounds: int, steps: int) -> Iterator[Round]:
-    """Train `network` in place, pausing in eval mode after each round of `steps` batches."""
-    network.to(memory_format=torch.channels_last).eval()
-    optimizer = _optimizer(network)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: _rate_factor(step, rounds * steps)
-    )
-    bfloat16 = _has_fast_bfloat16()
-    for number in range(1, rounds + 1):
-        batches = task.batches(network, steps)
-        network.train()
-        total_loss = 0.0
-        for inputs, *targets in batches:
-            with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
-                outputs = network(inputs)
-            loss = task.loss(outputs.float(), *targets)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-            total_loss += loss.item()
-        network.eval()
-        yield Round(number, total_loss / steps, task.validate(network))
+    def restore(self, state: dict[str, Tensor]) -> None:
+        """Undo `state`."""
 
 
-def _optimizer(network: nn.Module) -> torch.optim.Optimizer:
-    kernels = [parameter for parameter in network.parameters() if parameter.ndim > 1]
-    scales_and_biases = [parameter for parameter in network.parameters() if parameter.ndim <= 1]
-    return torch.optim.AdamW(
-        [
-            {"params": kernels, "weight_decay": _WEIGHT_DECAY},
-            {"params": scales_and_biases, "weight_decay": 0.0},
-        ],
-        lr=_LEARNING_RATE,
-    )
+def train_round(
+    task: Task,
+    optimizer: Optimizer,
+    steps: range,
+    seed: int,
+    on_step: Callable[[], object] = lambda: None,
+) -> float:
+    """Take those `steps` of a run and return their mean loss. The network ends in eval mode.
+
+    Each round draws its own random numbers, so a resumed run equals an unbroken one.
+    """
+    rng = np.random.default_rng([seed % 2**64, steps.start])
+    torch.manual_seed(int(rng.integers(2**63)))
+    network = task.network.eval()
+    device = next(network.parameters()).device
+    dtype = torch.bfloat16 if _has_fast_bfloat16(device) else torch.float32
+    batches = task.batches(rng, len(steps))
+    network.train()
+    total_loss = 0.0
+    for step, (inputs, targets) in zip(steps, batches, strict=True):
+        with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            outputs = network(inputs.to(device).to(dtype, memory_format=torch.channels_last))
+        loss = task.loss(outputs, targets)
+        network.zero_grad()
+        loss.backward()
+        optimizer.step(step)
+        total_loss += loss.item()
+        on_step()
+    network.eval()
+    return total_loss / len(steps)
 
 
-def _rate_factor(step: int, total_steps: int) -> float:
-    warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * total_steps))
-    return warm_up * (1 + math.cos(math.pi * step / total_steps)) / 2
-
-
-def _has_fast_bfloat16() -> bool:
+def _has_fast_bfloat16(device: torch.device) -> bool:
     """Without these instructions bfloat16 is emulated, and slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported()

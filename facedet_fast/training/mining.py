@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from facedet_fast.detector.networks import STRIDE, WINDOW
-from facedet_fast.detector.octaves import bordered_tensor, to_picture_pixels
+from facedet_fast.detector.octaves import bordered_tensor, octaves, to_picture_pixels
 from facedet_fast.training.samples import BACKGROUND, Samples, label_windows
 from facedet_fast.training.scenes import Scene
 from facedet_fast.windows.pyramid import rescale
@@ -25,7 +26,8 @@ def hardest_background(
     """
     scene = scenes[index]
     found_windows, found_logits = [torch.empty(0, 4)], [torch.empty(0)]
-    for octave in scene.octaves:
+    picture = Image.fromarray(scene.pixels)
+    for octave in octaves(picture):
         whole = bordered_tensor(octave)[None]
         scale = 0.5 ** torch.rand(()).item()
         if min(whole.shape[2:]) * scale < WINDOW:
@@ -36,7 +38,7 @@ def hardest_background(
         corners = hard.nonzero().flip(1) * STRIDE
         zoom = torch.tensor([whole.shape[3] / level.shape[3], whole.shape[2] / level.shape[2]])
         windows = torch.cat([corners * zoom, (corners + WINDOW) * zoom], dim=1)
-        found_windows.append(to_picture_pixels(windows, octave, scene.picture))
+        found_windows.append(to_picture_pixels(windows, octave, picture))
         found_logits.append(logits[hard])
     samples, logits = (
         label_windows(scenes, index, torch.cat(found_windows)),

@@ -19,6 +19,7 @@ FACE, BACKGROUND, IGNORED, UNUSABLE = 1, 0, -1, -2
 SMALLEST_FACE = 18
 # Faces below this height are drawn less often, or the blurred faces of crowds would dominate.
 _FULL_WEIGHT_HEIGHT = 48
+_HEAVY_OCCLUSION = 2
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ class Samples:
 
 def learnable(scene: Scene) -> Tensor:
     """Return which of the scene's faces are examples of a face."""
-    return ~scene.difficult & (scene.boxes[:, 3] - scene.boxes[:, 1] >= SMALLEST_FACE)
+    visible = scene.photograph.attributes.get("occlusion", 0) < _HEAVY_OCCLUSION
+    tall = scene.boxes[:, 3] - scene.boxes[:, 1] >= SMALLEST_FACE
+    return torch.from_numpy(~scene.ignored & visible & tall)
 
 
 def has_box(labels: Tensor) -> Tensor:
@@ -67,15 +70,16 @@ def label_windows(scenes: Sequence[Scene], index: int, windows: Tensor) -> Sampl
         return Samples(owners, windows, labels, torch.zeros_like(windows))
     face_shape = torch.tensor([FACE_WIDTH, FACE_HEIGHT]) / WINDOW
     middles = _boxes_at(_centres(windows), (windows[:, 2:] - windows[:, :2]) * face_shape)
-    labels, nearest, _ = match_boxes(middles, scene.boxes)
+    boxes = torch.from_numpy(scene.boxes)
+    labels, nearest, _ = match_boxes(middles, boxes)
     labels = labels.long().where((labels == BACKGROUND) | learnable(scene)[nearest], UNUSABLE)
-    offsets = encode_offsets(windows, scene.boxes[nearest])
+    offsets = encode_offsets(windows, boxes[nearest])
     return Samples(owners, windows, labels, offsets.where(has_box(labels)[:, None], 0))
 
 
 def windows_near_faces(scenes: Sequence[Scene], count: int) -> Samples:
     """Return about `count` windows shifted, scaled and stretched around the learnable faces."""
-    faces = [scene.boxes[learnable(scene)] for scene in scenes]
+    faces = [torch.from_numpy(scene.boxes)[learnable(scene)] for scene in scenes]
     weights = [(boxes[:, 3] - boxes[:, 1]).clamp(max=_FULL_WEIGHT_HEIGHT) for boxes in faces]
     rate = count / torch.cat(weights).sum()
     parts = []
@@ -94,7 +98,7 @@ def random_background(scenes: Sequence[Scene], count: int) -> Samples:
     per_scene = -(-count // len(scenes))
     parts = []
     for index, scene in enumerate(scenes):
-        size = torch.tensor(scene.picture.size)
+        size = torch.tensor(scene.size)
         sides = WINDOW * (size.min() / WINDOW) ** torch.rand(per_scene, 1)
         windows = _boxes_at(size * torch.rand(per_scene, 2), sides)
         parts.append(label_windows(scenes, index, windows))

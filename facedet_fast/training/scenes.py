@@ -1,47 +1,77 @@
-"""Photographs decoded once into memory, and crops cut from them."""
+"""Photographs decoded once into memory, and regions cut from them."""
 
 import math
 
-import torch
+import numpy as np
 from PIL import Image
 
+from facedet_fast.datasets import Photograph
 from facedet_fast.detector.images import load_image
-from facedet_fast.detector.octaves import BORDER_COLOUR, octaves
-from facedet_fast.training.datasets import Photograph
+from facedet_fast.training.colours import SAME_COLOUR
+from facedet_fast.training.warp import warp
+
+_SMALLEST_OCTAVE = 24
 
 
 class Scene:
-    """A decoded photograph at every octave, with its boxes clipped to it."""
+    """A decoded photograph at every halving of its size, with its boxes clipped to it."""
 
     def __init__(self, photograph: Photograph) -> None:
-        self.picture = load_image(photograph.path)
-        self.octaves = list(octaves(self.picture)) or [self.picture]
-        limits = torch.tensor(self.picture.size * 2)
-        self.boxes = torch.tensor(photograph.boxes).clamp(min=0).minimum(limits)
-        outside = (self.boxes[:, 2:] <= self.boxes[:, :2]).any(dim=1)
-        self.difficult = torch.tensor(photograph.difficult) | outside
+        picture = load_image(photograph.path)
+        self.photograph = photograph
+        self.size = picture.size
+        self.boxes = photograph.boxes.clip(0, np.array(self.size * 2, np.float32))
+        self.ignored = photograph.ignored | (self.boxes[:, 2:] <= self.boxes[:, :2]).any(axis=1)
+        self._octaves = [_words(picture)]
+        while min(picture.size) >= _SMALLEST_OCTAVE:
+            picture = picture.reduce(2)
+            self._octaves.append(_words(picture))
 
-    def crop(
-        self, region: list[float], side: int, angle: float = 0.0, blur_octaves: float = 0.0
-    ) -> bytes:
-        """Return the RGB bytes of the xyxy `region`, resampled to `side` x `side` pixels.
+    @property
+    def pixels(self) -> np.ndarray:
+        """The photograph as RGB [H,W,3]."""
+        return as_rgb(self._octaves[0])
 
-        The region is turned by `angle` radians about its centre. `blur_octaves` takes the pixels
-        from a smaller copy than the detector would.
+    def render(
+        self,
+        out: np.ndarray,
+        affine: np.ndarray,
+        blur_octaves: float = 0.0,
+        colour: np.ndarray = SAME_COLOUR,
+        noise: np.ndarray | None = None,
+    ) -> None:
+        """Fill `out` as `warp` does, from the smallest octave that has enough detail.
+
+        `blur_octaves` takes the pixels from a smaller one than that.
         """
-        x1, y1, x2, y2 = region
-        level = int(math.log2((y2 - y1) / side) + blur_octaves)
-        octave = self.octaves[min(max(level, 0), len(self.octaves) - 1)]
-        zoom_x, zoom_y = octave.width / self.picture.width, octave.height / self.picture.height
-        step_x, step_y = (x2 - x1) * zoom_x / side, (y2 - y1) * zoom_y / side
-        cos, sin = math.cos(angle), math.sin(angle)
-        a, b, d, e = step_x * cos, -step_y * sin, step_x * sin, step_y * cos
-        c = ((x1 + x2) * zoom_x - (a + b) * side) / 2
-        f = ((y1 + y2) * zoom_y - (d + e) * side) / 2
-        return octave.transform(
-            (side, side),
-            Image.Transform.AFFINE,
-            (a, b, c, d, e, f),
-            Image.Resampling.BILINEAR,
-            fillcolor=BORDER_COLOUR,
-        ).tobytes()
+        level = int(math.log2(math.hypot(affine[0, 1], affine[1, 1])) + blur_octaves)
+        level = min(max(level, 0), len(self._octaves) - 1)
+        noise = np.zeros(out.shape, np.float32) if noise is None else noise
+        warp(out, self._octaves[level], affine / 2**level, colour, noise)
+
+
+def view_of(
+    centre: tuple[float, float],
+    at: tuple[float, float],
+    steps: tuple[float, float],
+    angle: float = 0.0,
+) -> np.ndarray:
+    """Return the affine map under which the point `at` shows the scene's point `centre`.
+
+    One pixel spans `steps` of the scene's, across and down; a negative step mirrors.
+    """
+    cos, sin = math.cos(angle), math.sin(angle)
+    a, b, d, e = steps[0] * cos, -steps[1] * sin, steps[0] * sin, steps[1] * cos
+    return np.array(
+        [[a, b, centre[0] - a * at[0] - b * at[1]], [d, e, centre[1] - d * at[0] - e * at[1]]]
+    )
+
+
+def as_rgb(words: np.ndarray) -> np.ndarray:
+    """Return a view of RGBX words [...] as bytes [...,3]."""
+    return words[..., None].view(np.uint8)[..., :3]
+
+
+def _words(picture: Image.Image) -> np.ndarray:
+    data = picture.tobytes("raw", "RGBX")
+    return np.frombuffer(data, np.uint32).reshape(picture.height, picture.width)

@@ -1,24 +1,31 @@
 """What the window network learns from in each round, and how it is judged."""
 
+import copy
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from facedet_fast.detector.networks import STRIDE, WINDOW, WINDOW_ARCHITECTURE
+from facedet_fast.detector.networks import STRIDE, WINDOW
 from facedet_fast.training.augmentation import augmented_crops, plain_crops
+from facedet_fast.training.export import Export, state_arrays
 from facedet_fast.training.losses import window_loss
 from facedet_fast.training.mining import EASY_LOGIT, hardest_background
 from facedet_fast.training.samples import (
     FACE,
     SMALLEST_FACE,
     Samples,
+    has_box,
     learnable,
     random_background,
     windows_near_faces,
 )
 from facedet_fast.training.scenes import Scene
+from facedet_fast.windows.offsets import decode_offsets
 from facedet_fast.windows.sharing import share_features
+
+Targets = tuple[Tensor, Tensor]  # labels and offsets
 
 # The make-up of a batch.
 _NEAR_FACES, _MINED, _RANDOM = 128, 224, 32
@@ -32,41 +39,46 @@ _VALIDATION_WINDOWS_PER_SCENE = 16
 class WindowTask:
     """Teaches the window network with the lab's labels and hard-negative mining."""
 
-    architecture = WINDOW_ARCHITECTURE
+    metric = "recall"
 
-    def __init__(self, training: Sequence[Scene], validation: Sequence[Scene]) -> None:
+    def __init__(
+        self, network: nn.Module, training: Sequence[Scene], validation: Sequence[Scene]
+    ) -> None:
         for name, scenes in ("training", training), ("held-out", validation):
             if not any(learnable(scene).any() for scene in scenes):
                 raise ValueError(
                     f"the {name} photographs have no valid face at least {SMALLEST_FACE} px high"
                 )
+        self.network = network
         self._training = training
         self._validation = validation
         self._mined: Samples | None = None
 
-    def batches(self, network: nn.Module, steps: int) -> Iterator[tuple[Tensor, ...]]:
+    def batches(self, rng: np.random.Generator, steps: int) -> Iterator[tuple[Tensor, Targets]]:
         near_faces = windows_near_faces(self._training, steps * _NEAR_FACES)
         background = random_background(self._training, steps * _RANDOM)
         if self._mined is None:  # an untrained network has no opinion on what is hard
             mined = self._mined = background
         else:
-            found = self._mine(network, round(steps * _SCANS_PER_STEP))
+            found = self._mine(round(steps * _SCANS_PER_STEP))
             mined = self._mined = Samples.join([*found, self._mined])[:_MINED_POOL]
         return (
-            self._batch(near_faces.draw(_NEAR_FACES), mined.draw(_MINED), background.draw(_RANDOM))
+            self._batch(
+                rng, near_faces.draw(_NEAR_FACES), mined.draw(_MINED), background.draw(_RANDOM)
+            )
             for _ in range(steps)
         )
 
-    def loss(self, outputs: Tensor, *targets: Tensor) -> Tensor:
-        return window_loss(outputs, *targets)
+    def loss(self, outputs: Tensor, targets: Targets) -> Tensor:
+        return window_loss(outputs.float(), *(target.to(outputs.device) for target in targets))
 
     @torch.no_grad()
-    def validate(self, network: nn.Module) -> float:
+    def validate(self) -> float:
         """Return the share of face windows that outscore all but one false window a photograph.
 
         Unlike a loss, this does not move when mining shifts every score down.
         """
-        scenes = self._validation
+        scenes, network = self._validation, self._network_on_cpu()
         shared = share_features(network, WINDOW, STRIDE)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)  # the same windows in every round
@@ -79,14 +91,37 @@ class WindowTask:
         face_logits = network(plain_crops(scenes, samples[samples.labels == FACE]))[:, 0]
         return (face_logits > bar).float().mean().item()
 
-    def _mine(self, network: nn.Module, scans: int) -> list[Samples]:
-        shared = share_features(network, WINDOW, STRIDE)
+    def sheet(self, rng: np.random.Generator, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        samples = windows_near_faces(self._training, 8 * count).draw(count)
+        crops, offsets = augmented_crops(self._training, samples, rng)
+        boxes = decode_offsets(torch.tensor([[0.0, 0, WINDOW, WINDOW]]), offsets)[:, None]
+        pixels = crops.permute(0, 2, 3, 1).mul(255).round().byte()
+        located = has_box(samples.labels)[:, None]
+        return [
+            (one.numpy(), box[shown].numpy())
+            for one, box, shown in zip(pixels, boxes, located, strict=True)
+        ]
+
+    def export(self) -> Export:
+        return {}, state_arrays(self.network)
+
+    def state(self) -> dict[str, Tensor]:
+        return {} if self._mined is None else dict(vars(self._mined))
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        self._mined = Samples(**state) if state else None
+
+    def _network_on_cpu(self) -> nn.Module:
+        return copy.deepcopy(self.network).cpu()
+
+    def _mine(self, scans: int) -> list[Samples]:
+        shared = share_features(self._network_on_cpu(), WINDOW, STRIDE)
         return [
             hardest_background(shared, self._training, index, _MINED_PER_SCENE)[0]
             for index in torch.randperm(len(self._training))[:scans].tolist()
         ]
 
-    def _batch(self, *parts: Samples) -> tuple[Tensor, ...]:
+    def _batch(self, rng: np.random.Generator, *parts: Samples) -> tuple[Tensor, Targets]:
         samples = Samples.join(parts)
-        crops, offsets = augmented_crops(self._training, samples)
-        return crops, samples.labels, offsets
+        crops, offsets = augmented_crops(self._training, samples, rng)
+        return crops, (samples.labels, offsets)

@@ -1,0 +1,50 @@
+"""The sliding-window detector: a window classifier at every position and scale, then a vote."""
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from facedet_fast.detector.networks import STRIDE, WINDOW
+from facedet_fast.detector.octaves import bordered_tensor, octaves, to_picture_pixels
+from facedet_fast.detector.voting import VOTER_THRESHOLD, vote
+from facedet_fast.windows.detect import sliding_window_detect
+from facedet_fast.windows.sharing import share_features
+
+_OCTAVE_SCALES = (1.0, 0.5 ** (1 / 3), 0.5 ** (2 / 3))
+
+
+class WindowRunner:
+    precision = "float32"
+
+    def __init__(self, network: nn.Module, device: torch.device) -> None:
+        self._shared = share_features(network, WINDOW, STRIDE)
+        self._device = device
+
+    def detect(
+        self, pixels: np.ndarray, step: float, threshold: float, threads: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `CpuRunner.detect`, except that the ops choose their own threads."""
+        picture = Image.fromarray(pixels)
+        boxes, scores = vote(*self._scan(picture, 1 / step))
+        boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(picture.size * 2))
+        kept = (scores > threshold) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
+        return boxes[kept].numpy(), scores[kept].numpy()
+
+    def _scan(self, picture: Image.Image, scale: float) -> tuple[Tensor, Tensor]:
+        """Return the box and score of every window that may vote, at every scale."""
+        boxes = [torch.empty(0, 4, dtype=torch.float32)]
+        scores = [torch.empty(0, dtype=torch.float32)]
+        for octave in octaves(picture, scale):
+            found = sliding_window_detect(
+                self._shared,
+                bordered_tensor(octave).to(self._device),
+                WINDOW,
+                STRIDE,
+                _OCTAVE_SCALES,
+                VOTER_THRESHOLD,
+                iou_threshold=1.0,
+            )
+            boxes.append(to_picture_pixels(found.boxes.cpu(), octave, picture))
+            scores.append(found.scores.cpu())
+        return torch.cat(boxes), torch.cat(scores)

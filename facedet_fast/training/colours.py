@@ -1,0 +1,19 @@
+"""Random changes of colour, as matrices that `warp` applies."""
+
+import numpy as np
+
+SAME_COLOUR = np.eye(3, 4, dtype=np.float32)
+_LUMA = np.array([0.3, 0.59, 0.11])
+
+
+def random_colours(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Return float32 [count,3,4]: changes of saturation, tint, contrast and brightness."""
+    saturation = rng.uniform(0.5, 1.5, (count, 1, 1)) * (rng.random((count, 1, 1)) > 0.12)
+    # A few are strong, like stage lighting or a view through water.
+    tint = np.where(rng.random((count, 1, 1)) < 0.15, 0.25, 0.06)
+    gains = np.exp(rng.uniform(-0.6, 0.35, (count, 1, 1)) + tint * rng.normal(size=(count, 3, 1)))
+    mixing = gains * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
+    # From a change of exposure, which keeps black, to one of contrast, which keeps grey.
+    pivots = rng.uniform(0, 128, (count, 1, 1))
+    offsets = pivots * (1 - gains) + rng.uniform(-15, 15, (count, 1, 1))
+    return np.concatenate([mixing, offsets], axis=2).astype(np.float32)

@@ -1,0 +1,47 @@
+"""Which cells of a head answer for which face."""
+
+import math
+
+import numba
+import numpy as np
+
+# A NEARBY cell learns its face's box, and may score highly only if that box finds the face.
+BACKGROUND, POSITIVE, NEARBY, IGNORED = 0, 1, 2, 3
+
+
+@numba.njit(cache=True)
+def assign_cells(
+    roles: np.ndarray,
+    boxes: np.ndarray,
+    faces: np.ndarray,
+    stride: int,
+    centre: float,
+    heights: tuple[float, float],
+) -> None:
+    """Write each cell's role into the zeroed `roles` [rows,columns], and its face into `boxes`.
+
+    `faces` is [N,5]: xyxy, and 1 if ignored. Of two faces, a cell takes the nearer.
+    """
+    lowest, highest = heights
+    best = np.full(roles.shape, np.inf)
+    for x1, y1, x2, y2, ignored in faces:
+        width, height = x2 - x1, y2 - y1
+        if height > 1.6 * highest or (height < lowest / 1.5 and stride > 8):
+            continue
+        ignored = ignored or (height < lowest and stride == 8)
+        # In cells. The core always holds one, however small the face.
+        x, y = ((x1 + x2) / 2 - centre) / stride, ((y1 + y2) / 2 - centre) / stride
+        core_x = min(max(0.3 * width / stride, 0.7), 1.5)
+        core_y = min(max(0.3 * height / stride, 0.7), 1.5)
+        reach_x, reach_y = max(0.5 * width / stride, 1.1), max(0.5 * height / stride, 1.1)
+        for row in range(max(math.ceil(y - reach_y), 0), min(int(y + reach_y) + 1, len(roles))):
+            last = min(int(x + reach_x) + 1, roles.shape[1])
+            for column in range(max(math.ceil(x - reach_x), 0), last):
+                distance = max(abs(column - x) / core_x, abs(row - y) / core_y)
+                role = POSITIVE if distance <= 1 and lowest <= height <= highest else NEARBY
+                role = IGNORED if ignored else role
+                rank = 1000 * role + distance
+                if rank < best[row, column]:
+                    best[row, column] = rank
+                    roles[row, column] = role
+                    boxes[row, column] = x1, y1, x2, y2
