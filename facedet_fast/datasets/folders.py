@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
@@ -42,9 +42,9 @@ class ImageFinder:
         folders = [images] if images else enclosing_folders(labels)
         self._indexes = [_Index(folder) for folder in folders]
 
-    def find(self, names: Iterable[str], place: str) -> Path:
+    def find(self, names: Sequence[str], place: str) -> Path:
         """Return the only image that fits one of `names`, which are tried in turn."""
-        names, tied = list(names), []
+        tied: list[Path] = []
         for index in self._indexes:
             for name in names:
                 matches = index.matches(name) or index.matches(unquote(name))
