@@ -5,8 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from facedet_fast.detector.networks import lab_network
-from facedet_fast.detector.networks import load_network
+from facedet_fast.detector.networks import lab_network, load_network
 from facedet_fast.reports.sample import sample_photograph
 from facedet_fast.reports.window_cost import (
     BATCHED,
@@ -21,7 +20,7 @@ from facedet_fast.reports.window_cost import (
 NETWORKS = {
     "lab": lab_network,
     "lab unpadded": partial(lab_network, padding=0),
-    "shipped": load_network,
+    "shipped": partial(load_network, "window"),
 }
 
 

@@ -12,6 +12,10 @@ constexpr float kVotingIou = 0.5;
 // A voter has at least this share of its leader's score, so no box depends on the threshold.
 constexpr float kVoterShare = 0.5;
 
+// Focal loss inflates doubtful logits. After this map, a score is near the share of such boxes that
+// were faces on the photographs held out from training.
+constexpr float kLogitGain = 2.5, kLogitShift = -1.25;
+
 Box<float> box_of(const Face& face) { return {face.box[0], face.box[1], face.box[2], face.box[3]}; }
 
 // The candidates of one head, in row order.
@@ -42,7 +46,7 @@ Face* decode(const FacesProblem& problem, int nth, float lowest_logit, Face* to,
       const float height = unit_side * __builtin_expf(cell[4]);
       *to = {{max(x - width / 2, 0.0f), max(y - height / 2, 0.0f),
               min(x + width / 2, problem.width), min(y + height / 2, problem.height)},
-             1 / (1 + __builtin_expf(-cell[0]))};
+             1 / (1 + __builtin_expf(-(kLogitGain * cell[0] + kLogitShift)))};
       to += height >= lowest && height <= highest && to->box[2] > to->box[0] &&
             to->box[3] > to->box[1];
     }
@@ -83,7 +87,8 @@ Face vote(const FacesProblem& problem, const Candidates* candidates, const Face&
 
 View<Face, 1> find_faces(const FacesProblem& problem, Scratch& scratch) {
   const double lowest_score = max(kVoterShare * problem.threshold, 1e-30);
-  const float lowest_logit = __builtin_log(lowest_score / (1 - lowest_score));
+  const float lowest_logit =
+      (__builtin_log(lowest_score / (1 - lowest_score)) - kLogitShift) / kLogitGain;
   Index room = 0;
   for (int i = 0; i < problem.head_count; ++i) room += count_above(problem.heads[i], lowest_logit);
   Face *all = scratch.take<Face>(room), *end = all;

@@ -5,85 +5,112 @@ from __future__ import annotations
 import argparse
 import json
 import os
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from facedet_fast.cli.listing import files_at
 from facedet_fast.cli.messages import report_error
+from facedet_fast.cli.progress import progress_bar
+from facedet_fast.detections import Detections
+from facedet_fast.reports.new_files import write_new_file
+from facedet_fast.reports.review_log import as_records, log_lines, lowest_logged_score, open_log
 
 if TYPE_CHECKING:
-    from facedet_fast.detections import Detections
     from facedet_fast.detector import Detector
+
+
+class _Found(NamedTuple):
+    size: tuple[int, int]
+    faces: Detections
+    candidates: Detections  # also those rejected, if there is a log
+    drawing: bytes | None
 
 
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("detect", help="find the faces in photographs")
-    parser.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="an image or a folder")
-    parser.add_argument("--json", action="store_true", help="print one JSON line a photograph")
-    parser.add_argument("--draw", type=Path, metavar="DIR", help="save pictures with their boxes")
-    parser.add_argument("--threshold", type=float, help="the score that a face must exceed, 0 to 1")
-    parser.add_argument(
-        "--min-face", type=float, metavar="PIXELS", help="the smallest face height to look for"
-    )
-    parser.add_argument("--weights", type=Path, help="a file written by `facedet-fast train`")
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="an image or a folder")
+    add("--json", action="store_true", help="print one JSON line a photograph")
+    add("--draw", type=Path, metavar="DIR", help="save pictures with their boxes")
+    add("--log", type=Path, metavar="FILE", help="add doubtful and oddly sized boxes to this file")
+    add("--threshold", type=float, help="the score that a face must exceed, 0 to 1")
+    add("--min-face", type=float, metavar="PIXELS", help="the smallest face height to look for")
+    add("--weights", help="a file written by `facedet-fast train`, or `window`")
+    add("--device", default="cpu", help="cpu or cuda (default: %(default)s)")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from facedet_fast.detector import Detector
+    from facedet_fast.detector.images import find_images
+    from facedet_fast.detector.workers import map_in_order
 
-    threshold = {} if arguments.threshold is None else {"threshold": arguments.threshold}
-    detector = Detector(arguments.weights, min_face=arguments.min_face, **threshold)
+    chosen = {} if arguments.threshold is None else {"threshold": arguments.threshold}
+    detector = Detector(
+        arguments.weights, device=arguments.device, min_face=arguments.min_face, **chosen
+    )
+    threshold, drawings = detector.threshold, arguments.draw
+    if arguments.log:
+        detector.threshold = lowest_logged_score(threshold)
+    status, paths = 0, []
     # Listed before anything is drawn, so that no drawing becomes an input.
-    listings = [(path, _images_at(path, arguments.draw)) for path in arguments.paths]
-    if arguments.draw:
-        arguments.draw.mkdir(parents=True, exist_ok=True)
-    status = 0
-    for given, paths in listings:
-        if not paths:
+    for given in arguments.paths:
+        paths += (listed := files_at(given, find_images, drawings))
+        if not listed:
             report_error(ValueError(f"{given}: holds no images"))
             status = 1
-        for path in paths:
-            try:
-                result = _process(detector, path, arguments.json, arguments.draw)
-            except (OSError, ValueError) as error:
-                report_error(error)
+    if drawings:
+        drawings.mkdir(parents=True, exist_ok=True)
+    search = partial(_search, detector, threshold, bool(drawings))
+    with (
+        open_log(arguments.log) if arguments.log else nullcontext() as log,
+        progress_bar("Photographs", len(paths)) as advance,
+        closing(map_in_order(search, paths)) as results,
+    ):
+        for path, found in zip(paths, results, strict=True):
+            advance()
+            if isinstance(found, Exception):
+                report_error(found)
                 status = 1
-            else:
-                print(result, flush=True)
+                continue
+            size, faces, candidates, drawing = found
+            drawn = write_new_file(drawings / f"{path.stem}.jpg", drawing) if drawing else None
+            if log:
+                log.write(log_lines(path, size, candidates, threshold))
+            line = _json_line(path, size, faces) if arguments.json else describe(path, faces, drawn)
+            print(line, flush=True)
     return status
 
 
-def _images_at(path: Path, drawings: Path | None) -> list[Path]:
-    """Return the file `path`, or the images of the folder without an earlier run's drawings."""
-    from facedet_fast.detector.images import find_images
+def _search(detector: Detector, threshold: float, draw: bool, path: Path) -> _Found | Exception:
+    """Runs on a worker, and returns its error so that the other files go on."""
+    from facedet_fast.detector.images import load_image, load_pixels
 
-    if not path.is_dir():
-        return [path]
-    images = find_images(path)
-    if drawings and path.resolve() in drawings.resolve().parents:
-        return [image for image in images if drawings.resolve() not in image.resolve().parents]
-    return images
-
-
-def _process(detector: Detector, path: Path, as_json: bool, drawings: Path | None) -> str:
-    from facedet_fast.detector.images import load_image
-    from facedet_fast.reports.drawing import draw_faces, save_as_new_file
-
-    picture = load_image(path)
     try:
-        faces = detector(picture)
+        pixels = load_pixels(path)
+    except (OSError, ValueError) as error:
+        return error
+    try:
+        candidates = detector(pixels)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
-    drawn = drawings and save_as_new_file(draw_faces(picture, faces), drawings, path.stem)
-    return _json_line(path, picture.size, faces) if as_json else describe(path, faces, drawn)
+        return ValueError(f"{path}: {error}")
+    count = sum(score > threshold for score in candidates.scores.tolist())
+    faces = Detections(candidates.boxes[:count], candidates.scores[:count])
+    size, drawing = (pixels.shape[1], pixels.shape[0]), None
+    if draw:
+        from facedet_fast.reports.drawing import as_jpeg, draw_faces
+
+        picture = load_image(pixels)
+        del pixels  # a third copy of a large photograph would pass 1 GB
+        drawing = as_jpeg(draw_faces(picture, faces))
+    return _Found(size, faces, candidates, drawing)
 
 
 def _json_line(path: Path, size: tuple[int, int], faces: Detections) -> str:
-    listed = [
-        {"box": [round(value, 1) for value in box], "score": round(score, 4)}
-        for box, score in zip(faces.boxes.tolist(), faces.scores.tolist(), strict=True)
-    ]
-    return json.dumps({"path": str(path), "width": size[0], "height": size[1], "faces": listed})
+    line = {"path": str(path), "width": size[0], "height": size[1], "faces": as_records(faces)}
+    return json.dumps(line)
 
 
 def describe(name: Path | str, faces: Detections, drawn: Path | None) -> str:

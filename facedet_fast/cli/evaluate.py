@@ -123,7 +123,8 @@ def _detect(
 ) -> tuple[list[Detections], float]:
     """Our detections down to the floor that AP needs, and the threshold to report at."""
     from facedet_fast.detector import Detector
-    from facedet_fast.evaluation.running import AP_THRESHOLD, detect_each
+    from facedet_fast.detector.workers import map_in_order
+    from facedet_fast.evaluation import AP_THRESHOLD
 
     chosen = {} if arguments.threshold is None else {"threshold": arguments.threshold}
     threshold = Detector(arguments.weights, **chosen).threshold
@@ -131,7 +132,7 @@ def _detect(
     detector = Detector(arguments.weights, threshold=floor, min_face=arguments.min_face)
     detections = []
     with progress_bar("Detecting", len(photographs)) as advance:
-        for found in detect_each(detector, photographs):
+        for found in map_in_order(detector, [photograph.path for photograph in photographs]):
             detections.append(found)
             advance()
     return detections, threshold

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from facedet_fast.cli.listing import files_at
 from facedet_fast.cli.messages import report_error
 from facedet_fast.cli.progress import progress_bar
 
@@ -30,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
     if copies and copies.exists() and not copies.is_dir():
         raise NotADirectoryError(f"{copies} is a file; --strip names the folder for the copies")
     # Listed before anything is written, so that no copy becomes an input.
-    listings = {given: _images_at(given, copies) for given in arguments.paths}
+    listings = {given: files_at(given, _photographs_in, copies) for given in arguments.paths}
     status = 0
     with progress_bar("Photographs", sum(map(len, listings.values()))) as advance:
         for given, paths in listings.items():
@@ -50,17 +51,11 @@ def run(arguments: argparse.Namespace) -> int:
     return status
 
 
-def _images_at(path: Path, copies: Path | None) -> list[Path]:
-    """Return the file `path`, or the images of the folder without an earlier run's copies."""
-    from facedet_fast.datasets.folders import files_in
+def _photographs_in(folder: Path) -> list[Path]:
+    from facedet_fast.detector.images import files_in
     from facedet_fast.privacy.opening import PHOTOGRAPH_SUFFIXES
 
-    if not path.is_dir():
-        return [path]
-    images = files_in(path, *PHOTOGRAPH_SUFFIXES)
-    if copies and path.resolve() in copies.resolve().parents:
-        return [image for image in images if copies.resolve() not in image.resolve().parents]
-    return images
+    return files_in(folder, *PHOTOGRAPH_SUFFIXES)
 
 
 def _process(path: Path, copy: Path | None) -> tuple[list[Field], Path | None]:

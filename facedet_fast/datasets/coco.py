@@ -54,7 +54,10 @@ def read_coco(labels: Path, images: Path | None, classes: Sequence[str] | None) 
         if entry.get("supercategory") != names[key]
     }
     declared = [name for key, name in names.items() if key in used or name not in parents]
-    return to_photographs(list(annotations.values()), declared, classes, labels)
+    keys = list(annotations)
+    if all(key.isdecimal() for key in keys):
+        keys.sort(key=int)  # pycocotools breaks ties between scores in this order
+    return to_photographs([annotations[key] for key in keys], declared, classes, labels)
 
 
 def _images(document: _Entry, labels: Path, finder: ImageFinder) -> dict[str, Annotation]:

@@ -15,17 +15,6 @@ from facedet_fast.detector.images import IMAGE_SUFFIXES, find_images
 _KIND = re.compile(r"(jpeg)?images?|imgs?|photos|labels?|annotations?|annots?|anns?|xmls?", re.I)
 
 
-def files_in(folder: Path, *suffixes: str) -> list[Path]:
-    """Return the files in and below `folder` with one of `suffixes`, leaving out hidden ones."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in suffixes
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-
-
 def enclosing_folders(folder: Path) -> list[Path]:
     """Return `folder` and its parents up to the data set's root: `labels/val` has two."""
     folders = [folder]

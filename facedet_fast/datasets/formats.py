@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from facedet_fast.datasets.coco import is_coco, read_coco
-from facedet_fast.datasets.folders import files_in
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import files_of_split
 from facedet_fast.datasets.voc import read_voc, voc_files
 from facedet_fast.datasets.wider import read_wider, wider_label_file, wider_root
 from facedet_fast.datasets.yolo import read_yolo_folder, read_yolo_project, yolo_files
 from facedet_fast.datasets.yolo_project import YAML_SUFFIXES, find_settings
+from facedet_fast.detector.images import files_in
 
 
 def read_dataset(

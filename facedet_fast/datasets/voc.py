@@ -6,10 +6,11 @@ from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from facedet_fast.datasets.annotations import Annotation, Label, bounding_box, to_photographs
-from facedet_fast.datasets.folders import ImageFinder, files_in
+from facedet_fast.datasets.folders import ImageFinder
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import choose_split, files_of_split, split_named
 from facedet_fast.datasets.text import finite_numbers, numbered_lines, parse_flag
+from facedet_fast.detector.images import files_in
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 _LINE = "line number"  # no XML attribute can have this name

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from facedet_fast.datasets.annotations import Annotation, Label, bounding_box, to_photographs
-from facedet_fast.datasets.folders import ImageFinder, enclosing_folders, files_in
+from facedet_fast.datasets.folders import ImageFinder, enclosing_folders
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import files_of_split
 from facedet_fast.datasets.text import finite_numbers, numbered_lines
@@ -18,7 +18,7 @@ from facedet_fast.datasets.yolo_project import (
     read_settings,
     settings_near,
 )
-from facedet_fast.detector.images import find_images
+from facedet_fast.detector.images import files_in, find_images
 
 # Face data sets put five landmarks after the box, as `x y` or `x y visible`.
 _LANDMARK_STEPS = {15: 2, 20: 3}

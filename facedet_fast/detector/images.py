@@ -4,7 +4,12 @@ from __future__ import annotations
 
 import io
 import os
+import struct
 import sys
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeAlias, TypeGuard
 
@@ -17,6 +22,10 @@ if TYPE_CHECKING:
 ImageSource: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor"
 
 MAX_PIXELS = 80_000_000
+# A picture that is not yet read holds one open file, and threads may be given the same picture.
+_LOADING = threading.Lock()
+_DAMAGE = OSError, SyntaxError, EOFError, IndexError, RuntimeError, struct.error, zlib.error
+_COPIED_PIXELS = 1 << 21  # at a time, because `tobytes` holds its result twice
 _CONVERTED_PIXELS = 1 << 15  # at a time, so that their floats stay in the cache
 IMAGE_SUFFIXES = frozenset(
     [
@@ -60,8 +69,10 @@ def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
     if bgr:
         raise ValueError(f"bgr=True is for arrays and tensors, got {type(source).__name__}")
     if isinstance(source, Image.Image):
-        _check_size(*source.size)
-        is_upright = source.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        check_size(*source.size)
+        with _LOADING:
+            source.load()
+            is_upright = source.getexif().get(ExifTags.Base.Orientation, 1) == 1
         return _as_rgb(source if is_upright else ImageOps.exif_transpose(source))
     if isinstance(source, bytes | bytearray | memoryview):
         return _decode(io.BytesIO(source), "image bytes")
@@ -74,15 +85,20 @@ def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
     )
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Return the images in `folder` and below it, in order, leaving out hidden ones."""
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    """Return the files in and below `folder` with one of `suffixes`, leaving out hidden ones."""
     return sorted(
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
+        if path.suffix.lower() in suffixes
         and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
+
+
+def find_images(folder: Path) -> list[Path]:
+    """Return the images in `folder` and below it, in order."""
+    return files_in(folder, *IMAGE_SUFFIXES)
 
 
 def is_tensor(value: object) -> TypeGuard[Tensor]:
@@ -91,21 +107,32 @@ def is_tensor(value: object) -> TypeGuard[Tensor]:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def _decode(file: IO[bytes], name: str) -> Image.Image:
+@contextmanager
+def decoding_errors(name: object) -> Iterator[None]:
+    """Turn the many ways in which Pillow fails on a bad file into a `ValueError` that names it."""
     try:
-        picture = Image.open(file)
-        _check_size(*picture.size)
-        ImageOps.exif_transpose(picture, in_place=True)
-        return _as_rgb(picture)
+        yield
     except UnidentifiedImageError as error:
         raise ValueError(f"{name}: not an image in a format that Pillow reads") from error
     except (ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"{name}: {error}") from error
-    except (OSError, SyntaxError, EOFError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"{name}: damaged image ({error})") from error
 
 
-def _check_size(width: int, height: int) -> None:
+def _decode(file: IO[bytes], name: str) -> Image.Image:
+    with decoding_errors(name):
+        picture = Image.open(file)
+        check_size(*picture.size)
+        picture.load()
+        picture.getexif()
+        # Now that it is parsed. Pillow would write it out again, which fails on odd tags.
+        picture.info.pop("exif", None)
+        ImageOps.exif_transpose(picture, in_place=True)
+        return _as_rgb(picture)
+
+
+def check_size(width: int, height: int) -> None:
     if width * height > MAX_PIXELS:
         raise ValueError(f"image is {width}x{height}, over the limit of {MAX_PIXELS:,} pixels")
     if width * height == 0:
@@ -127,12 +154,17 @@ def _as_rgb(picture: Image.Image) -> Image.Image:
 
 
 def _pixels_of(picture: Image.Image) -> np.ndarray:
-    """Pillow holds RGBX, so this is one plain copy: `np.asarray` repacks, and copies twice."""
-    words = np.empty((picture.height, picture.width, 4), np.uint8)
-    target = Image.frombuffer("RGBX", picture.size, words, "raw", "RGBX", 0, 1)  # type: ignore[arg-type]
-    picture.load()
-    target.im.paste(picture.im, (0, 0, *picture.size))
-    return words[..., :3]
+    """Pillow holds RGBX, so this takes half the time of `np.asarray`, which repacks it."""
+    width, height = picture.size
+    band = max(_COPIED_PIXELS // width, 1)
+    if height <= band:
+        words = np.frombuffer(picture.tobytes("raw", "RGBX"), np.uint8)
+        return words.reshape(height, width, 4)[..., :3]
+    words = np.empty((height, 4 * width), np.uint8)
+    for top in range(0, height, band):
+        data = picture.crop((0, top, width, min(top + band, height))).tobytes("raw", "RGBX")
+        words[top : top + band] = np.frombuffer(data, np.uint8).reshape(-1, 4 * width)
+    return words.reshape(height, width, 4)[..., :3]
 
 
 def _from_array(pixels: np.ndarray, bgr: bool, channels_first: bool) -> np.ndarray:
@@ -144,7 +176,7 @@ def _from_array(pixels: np.ndarray, bgr: bool, channels_first: bool) -> np.ndarr
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4):
         layout = "tensor must be [C,H,W]" if channels_first else "array must be [H,W,C]"
         raise ValueError(f"an image {layout} with 1, 3 or 4 channels, or [H,W]; got shape {given}")
-    _check_size(pixels.shape[1], pixels.shape[0])
+    check_size(pixels.shape[1], pixels.shape[0])
     pixels = _to_uint8(pixels[..., :3])
     if pixels.shape[2] == 1:
         return np.broadcast_to(pixels, (*pixels.shape[:2], 3))

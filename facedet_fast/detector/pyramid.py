@@ -1,4 +1,4 @@
-"""The sizes at which the single-stage network sees an image, and the faces that each answers for."""
+"""The sizes at which the single-stage network sees an image, and the faces it seeks at each."""
 
 import math
 from collections.abc import Sequence

@@ -9,6 +9,8 @@ from facedet_fast.detector.plan import Plan
 
 # A channel that was nearly silent in calibration may not be on other photographs.
 _LOWEST_CEILING_SHARE = 0.1
+# Clipping an activation costs far more than coarser steps do.
+_HEADROOM = 1.4
 
 
 class Quantized(NamedTuple):
@@ -37,7 +39,7 @@ def quantize(plan: Plan) -> dict[str, Quantized]:
         weight = weight * steps[layer.source][:, None, None]
         unit = np.maximum(np.abs(weight).max(axis=(1, 2, 3)), 1e-20) / np.float32(127)
         weight /= unit[:, None, None, None]
-        integers = np.rint(weight).astype(np.int8)
+        integers = _rounded(weight)
         if layer.source == IMAGE:
             bias = bias - PIXEL_MEAN * unit * integers.sum(axis=(1, 2, 3), dtype=np.float32)
         step = steps[layer.name] = np.ones_like(bias) if ceiling is None else _steps(ceiling)
@@ -46,6 +48,18 @@ def quantize(plan: Plan) -> dict[str, Quantized]:
     return quantized
 
 
+def _rounded(weight: np.ndarray) -> np.ndarray:
+    """Carries each tap's error to the next. Neighbouring pixels are alike, so the errors cancel."""
+    integers = np.empty(weight.shape, np.int8)
+    carried = np.zeros(weight.shape[:2], np.float32)
+    for row in range(weight.shape[2]):
+        for column in range(weight.shape[3])[:: -1 if row % 2 else 1]:
+            carried += weight[:, :, row, column]
+            rounded = integers[:, :, row, column] = np.rint(carried).clip(-127, 127)
+            carried -= rounded
+    return integers
+
+
 def _steps(ceiling: np.ndarray) -> np.ndarray:
     lowest = max(_LOWEST_CEILING_SHARE * float(ceiling.max()), 1e-6)
-    return np.maximum(ceiling, lowest) / np.float32(255)
+    return np.maximum(ceiling, lowest) * np.float32(_HEADROOM / 255)

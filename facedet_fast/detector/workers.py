@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
 
 from facedet_fast.ops.runtime import get_num_threads
@@ -20,7 +20,9 @@ def kernel_threads() -> int:
     return getattr(_worker, "threads", 0) or get_num_threads()
 
 
-def map_in_order(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def map_in_order(
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Generator[Result, None, None]:
     """Yield `work` of each item. Workers run only a few items ahead of the reader."""
     threads = kernel_threads()
     workers = min(threads, len(items), _MOST_WORKERS)

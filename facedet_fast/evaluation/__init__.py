@@ -13,9 +13,10 @@ from facedet_fast.evaluation.thresholds import (
     threshold_for_precision,
     threshold_for_recall,
 )
-from facedet_fast.evaluation.wider import ap_by_height
+from facedet_fast.evaluation.wider import AP_THRESHOLD, ap_by_height
 
 __all__ = [
+    "AP_THRESHOLD",
     "Evaluation",
     "all_point_ap",
     "ap_by_height",

@@ -10,6 +10,7 @@ from facedet_fast.evaluation.curves import all_point_ap, pooled_curve
 from facedet_fast.evaluation.matching import Pool, judge, nearest_faces, pool_detections
 
 HEIGHTS = (50, 30, 10)
+AP_THRESHOLD = 0.02  # AP needs the doubtful detections too; published WIDER figures use this floor
 
 
 def wider_ap(pool: Pool, levels: Iterable[np.ndarray]) -> list[float]:

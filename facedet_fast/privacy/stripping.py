@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, JpegImagePlugin
 
+from facedet_fast.detector.images import check_size
 from facedet_fast.privacy.containers import SEPARATORS, with_png_colour
-from facedet_fast.privacy.opening import check_size, opened
+from facedet_fast.privacy.opening import opened
 from facedet_fast.privacy.profiles import anonymous_profile
 
 _TAG = ExifTags.Base
@@ -37,7 +38,7 @@ def strip_metadata(path: Path) -> bytes:
         separate = SEPARATORS.get(picture.format)
         if separate and orientation not in range(2, 9):
             return separate(data, profile).picture
-        check_size(picture)
+        check_size(*picture.size)
         if isinstance(picture, JpegImagePlugin.JpegImageFile):
             encoded = _turn_jpeg(picture, orientation)
         elif _is_deep_colour(picture, data):
@@ -89,7 +90,7 @@ def _bare_frames(picture: Image.Image) -> Iterator[Image.Image]:
     for frame in ImageSequence.Iterator(picture):
         if frame.tell() and _is_thumbnail(frame, longest):
             continue
-        check_size(frame)
+        check_size(*frame.size)
         bare = ImageOps.exif_transpose(frame).copy()
         bare.info = {
             key: bare.info[key] for key in ("transparency", "duration") if key in bare.info

@@ -6,6 +6,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from facedet_fast.detections import Detections
+from facedet_fast.reports.new_files import write_new_file
 
 _COLOUR = (0, 255, 64)
 
@@ -25,16 +26,12 @@ def draw_faces(picture: Image.Image, faces: Detections) -> Image.Image:
     return drawn
 
 
-def save_as_new_file(picture: Image.Image, folder: Path, stem: str) -> Path:
-    """Save `picture` in `folder` as `stem.jpg`, or as `stem-2.jpg` and so on if that is taken."""
+def as_jpeg(picture: Image.Image) -> bytes:
     encoded = io.BytesIO()
     picture.save(encoded, "JPEG", quality=90)
-    path, number = folder / f"{stem}.jpg", 1
-    while True:
-        try:
-            with path.open("xb") as file:
-                file.write(encoded.getbuffer())
-            return path
-        except FileExistsError:
-            number += 1
-            path = folder / f"{stem}-{number}.jpg"
+    return encoded.getvalue()
+
+
+def save_as_new_file(picture: Image.Image, folder: Path, stem: str) -> Path:
+    """Save `picture` in `folder` as `stem.jpg`, or as `stem-2.jpg` and so on if that is taken."""
+    return write_new_file(folder / f"{stem}.jpg", as_jpeg(picture))

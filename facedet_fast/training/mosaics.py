@@ -12,7 +12,8 @@ import numpy as np
 from facedet_fast.training.colours import random_colours
 from facedet_fast.training.scenes import Scene, view_of
 
-SIDE = 384
+# Every remainder of the coarsest stride, because each puts the padding somewhere else.
+SIDES = range(368, 400, 4)
 _TILES_ACROSS, _TILES_ACROSS_SHARES = (1, 2, 3), (0.1, 0.4, 0.5)
 # The other tiles show any part of any photograph.
 _FACE_SHARE, _MINED_SHARE = 0.62, 0.16
@@ -51,7 +52,7 @@ class Tile(NamedTuple):
 
 @dataclass(frozen=True)
 class Mosaic:
-    words: np.ndarray  # RGBX [SIDE,SIDE]
+    words: np.ndarray  # RGBX [side,side]
     faces: np.ndarray  # float32 [N,5]: xyxy, and 1 if the face is ignored
     tiles: list[Tile]
 
@@ -73,12 +74,12 @@ class Mosaics:
             raise ValueError("the training photographs have no valid face at least 7 px high")
         self._faces = faces
         self._cumulative_weights = np.concatenate(weights).cumsum(dtype=np.float64)
-        self._noise = np.random.default_rng(0).standard_normal((2 * SIDE, 2 * SIDE), np.float32)
+        self._noise = np.random.default_rng(0).standard_normal((2 * SIDES.stop,) * 2, np.float32)
 
-    def draw(self, rng: np.random.Generator, mined: Sequence[Spot] = ()) -> Mosaic:
+    def draw(self, rng: np.random.Generator, side: int, mined: Sequence[Spot] = ()) -> Mosaic:
         """Return a new mosaic. Some of its tiles return to the `mined` spots."""
-        words = np.empty((SIDE, SIDE), np.uint32)
-        regions = _regions(rng)
+        words = np.empty((side, side), np.uint32)
+        regions = _regions(rng, side)
         faces, tiles = [], []
         for region, colour in zip(regions, random_colours(rng, len(regions)), strict=True):
             left, top, right, bottom = region
@@ -123,7 +124,7 @@ class Mosaics:
         height = y2 - y1
         highest = min(2 * height, 0.8 * room, _HIGHEST_FACE)
         lowest = min(max(0.4 * height, _LOWEST_FACE), 26)
-        if room == SIDE and height > _FULL_WEIGHT_HEIGHT:
+        if room in SIDES and height > _FULL_WEIGHT_HEIGHT:
             # Also faces too large for the network, whose parts must not pass for faces.
             lowest, highest = _FULL_WEIGHT_HEIGHT, min(3 * height, 2.5 * _HIGHEST_FACE)
         shown = _log_uniform(rng, lowest, highest)
@@ -136,7 +137,7 @@ class Mosaics:
         return Spot(scene, rng.random() * width, rng.random() * height, step)
 
     def _random_noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-        top, left = rng.integers(SIDE, size=2)
+        top, left = rng.integers(SIDES.stop, size=2)
         strength = 0.0 if rng.random() < 0.5 else min(rng.exponential(3), 12)
         return self._noise[top : top + shape[0], left : left + shape[1]] * np.float32(strength)
 
@@ -146,7 +147,7 @@ class Mosaics:
         if face[3] - face[1] < 24:
             return
         cover = (_COVERS[rng.integers(len(_COVERS))] + rng.normal(0, 0.06, 4)).reshape(2, 2)
-        corners = (face[:2] + cover * (face[2:] - face[:2])).clip(0, SIDE).astype(int)
+        corners = (face[:2] + cover * (face[2:] - face[:2])).clip(0, len(words)).astype(int)
         covered = words[corners[0, 1] : corners[1, 1], corners[0, 0] : corners[1, 0]]
         spot = self._any_spot(rng)
         # Enlarged and upside down, so that the cover brings no face of its own.
@@ -154,12 +155,12 @@ class Mosaics:
         self._scenes[spot.scene].render(covered, affine, colour=colour)
 
 
-def _regions(rng: np.random.Generator) -> list[tuple[int, int, int, int]]:
+def _regions(rng: np.random.Generator, side: int) -> list[tuple[int, int, int, int]]:
     count = rng.choice(_TILES_ACROSS, p=_TILES_ACROSS_SHARES)
 
     def spans() -> itertools.pairwise:
-        cuts = (np.arange(1, count) + rng.uniform(-0.2, 0.2, count - 1)) * (SIDE / count)
-        return itertools.pairwise([0, *cuts.astype(int).tolist(), SIDE])
+        cuts = (np.arange(1, count) + rng.uniform(-0.2, 0.2, count - 1)) * (side / count)
+        return itertools.pairwise([0, *cuts.astype(int).tolist(), side])
 
     return [(left, top, right, bottom) for top, bottom in spans() for left, right in spans()]
 

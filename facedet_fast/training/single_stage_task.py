@@ -14,15 +14,13 @@ from facedet_fast.detector.cpu_runner import CpuRunner
 from facedet_fast.detector.layers import FACE_HEIGHTS, Grid
 from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.single_stage import SingleStageNetwork
-from facedet_fast.evaluation import ap_by_height
+from facedet_fast.evaluation import AP_THRESHOLD, ap_by_height
 from facedet_fast.training.export import Export, export_single_stage
 from facedet_fast.training.losses import head_loss
-from facedet_fast.training.mosaics import Mosaic, Mosaics, Spot
+from facedet_fast.training.mosaics import SIDES, Mosaic, Mosaics, Spot
 from facedet_fast.training.scenes import Scene, as_rgb
 from facedet_fast.training.targets import BACKGROUND, POSITIVE, assign_cells
 
-_LOWEST_SCORE = 0.02
-_CALIBRATION_BATCHES = 2
 _MINED_POOL = 20_000
 # A score of about 0.27.
 _HARD_LOGIT = -1.0
@@ -51,9 +49,9 @@ class SingleStageTask:
     def batches(
         self, rng: np.random.Generator, steps: int
     ) -> Iterator[tuple[Tensor, list[Mosaic]]]:
-        draw = partial(self._mosaics.draw, mined=self._mined)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             for _ in range(steps):
+                draw = partial(self._mosaics.draw, side=int(rng.choice(SIDES)), mined=self._mined)
                 mosaics = list(pool.map(draw, rng.spawn(self._batch_size)))
                 yield pixels_of(mosaics), mosaics
 
@@ -80,22 +78,19 @@ class SingleStageTask:
         header, tensors = self.export()
         runner = CpuRunner(Plan.of(header["layers"], tensors), "auto")
         found = [
-            Detections(*runner.detect(scene.pixels, 1.0, _LOWEST_SCORE, torch.get_num_threads()))
+            Detections(*runner.detect(scene.pixels, 1.0, AP_THRESHOLD, torch.get_num_threads()))
             for scene in self._validation
         ]
         levels = ap_by_height([scene.photograph for scene in self._validation], found)
         return float(np.nanmean(levels))
 
     def sheet(self, rng: np.random.Generator, count: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        mosaics = [self._mosaics.draw(rng) for _ in range(count)]
+        mosaics = [self._mosaics.draw(rng, SIDES[0]) for _ in range(count)]
         return [(as_rgb(one.words), one.faces[one.faces[:, 4] == 0, :4]) for one in mosaics]
 
     def export(self) -> Export:
         rng = np.random.default_rng(0)
-        batches = (
-            pixels_of([self._mosaics.draw(rng) for _ in range(self._batch_size)])
-            for _ in range(_CALIBRATION_BATCHES)
-        )
+        batches = (pixels_of([self._mosaics.draw(rng, side) for _ in range(6)]) for side in SIDES)
         return export_single_stage(self.network, batches)
 
     def state(self) -> dict[str, Tensor]:

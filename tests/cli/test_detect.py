@@ -24,7 +24,12 @@ def test_json(capsys):
 
 @pytest.mark.parametrize(
     ("options", "found"),
-    [([], "1 face\n"), (["--threshold", "1"], "0 faces"), (["--min-face", "400"], "0 faces")],
+    [
+        ([], "1 face\n"),
+        (["--threshold", "1"], "0 faces"),
+        (["--min-face", "400"], "0 faces"),
+        (["--weights", "window"], "1 face\n"),
+    ],
 )
 def test_text_and_settings(capsys, options, found):
     assert main(["detect", "photos/a/one.JPG", *options]) == 0
@@ -39,8 +44,8 @@ def test_bad_inputs_are_reported_and_the_rest_go_on(photos, capsys):
     out, err = capsys.readouterr()
     assert [len(line["faces"]) for line in json_lines(out)] == [1, 1]
     causes = [
-        "absent.jpg: No such file",
         "empty: holds no images",
+        "absent.jpg: No such file",
         "cut.jpg: damaged image",
         "notes.png: not an image",
     ]
@@ -65,3 +70,33 @@ def test_earlier_drawings_are_not_inputs(photos):
 def test_bad_weights(capsys):
     assert main(["detect", "photos", "--weights", "photos/b/one.png"]) == 1
     assert "one.png: not a safetensors file" in capsys.readouterr().err
+
+
+def test_the_log_gets_doubtful_and_rejected_boxes_and_changes_no_result(capsys):
+    command = ["detect", "photos/a", "--json"]
+    assert main(command) == 0
+    (face,) = json_lines(capsys.readouterr().out)[0]["faces"]
+    for margin, shown in (-0.3, [face]), (-0.01, [face]), (0.001, []):
+        threshold = str(face["score"] + margin)
+        assert main([*command, "--threshold", threshold, "--log", "review.jsonl"]) == 0
+        assert json_lines(capsys.readouterr().out)[0]["faces"] == shown
+    assert json_lines(Path("review.jsonl").read_text()) == [
+        {"path": "photos/a/one.JPG", **face, "reasons": [reason]}
+        for reason in ("doubtful", "rejected")
+    ]
+
+
+def test_the_log_is_never_added_to_another_kind_of_file(photos, capsys):
+    original = (photos / "a/one.JPG").read_bytes()
+    assert main(["detect", "photos", "--log", "photos/a/one.JPG"]) == 1
+    assert "is not a log" in capsys.readouterr().err
+    assert (photos / "a/one.JPG").read_bytes() == original
+
+
+def test_progress_goes_to_a_terminal_and_not_into_the_results(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    assert main(["detect", "photos", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert len(json_lines(out)) == 2
+    assert "Photographs" in err

@@ -1,17 +1,19 @@
+import os
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
 
-from facedet_fast import box_iou, share_features
+import facedet_fast
+from facedet_fast import Detections, box_iou, set_num_threads
 from facedet_fast.detector import Detector
-from facedet_fast.detector.networks import STRIDE, WINDOW
 from facedet_fast.detector.octaves import to_tensor
-from facedet_fast.detector.weights import load_network
-from facedet_fast.reference import window_scores
 
 # In the sample photograph, from under the cap's peak to the chin.
 FACE = np.array([170, 125, 355, 335], np.float32)
@@ -25,19 +27,6 @@ def assert_finds_only(faces, box):
 def assert_same(faces, expected):
     np.testing.assert_array_equal(faces.boxes, expected.boxes)
     np.testing.assert_array_equal(faces.scores, expected.scores)
-
-
-def test_shared_features_give_the_shipped_networks_scores_and_offsets(portrait):
-    network, image = load_network(), to_tensor(portrait.resize((96, 112)))[None]
-    shared, looped = share_features(network, WINDOW, STRIDE)(image), window_scores(network, image)
-    torch.testing.assert_close(shared[:, 0].sigmoid(), looped[:, 0].sigmoid(), atol=1e-5, rtol=0)
-    torch.testing.assert_close(shared[:, 1:], looped[:, 1:], atol=1e-5, rtol=0)
-
-
-def test_shared_features_differ_from_the_shipped_networks_logits_only_by_rounding(portrait):
-    network, image = load_network().double(), to_tensor(portrait.resize((64, 75)))[None].double()
-    shared = share_features(network, WINDOW, STRIDE)(image)
-    torch.testing.assert_close(shared, window_scores(network, image), atol=1e-11, rtol=0)
 
 
 @pytest.mark.parametrize("zoom", [0.2, 0.27, 0.35, 0.5, 0.8, 1, 2])
@@ -59,20 +48,38 @@ def test_boxes_stay_inside_the_image(detector, portrait):
     assert faces.boxes[0, 3] <= 320
 
 
-def test_min_face_reaches_smaller_faces(detector, portrait):
+def test_min_face_reaches_smaller_faces_with_the_window_model(portrait):
     small = portrait.resize((46, 54))
-    assert len(detector(small)) == 0
-    assert_finds_only(Detector(min_face=16)(small), FACE * 0.09)
+    assert len(Detector("window")(small)) == 0
+    assert_finds_only(Detector("window", min_face=16)(small), FACE * 0.09)
 
 
-def test_threshold_only_cuts_the_descending_list(portrait):
+@pytest.mark.parametrize("zoom", [0.065, 0.09, 0.13, 0.6, 0.95, 1.1, 3.5, 4.2])
+def test_finds_faces_from_twelve_pixels_and_across_levels(portrait, zoom):
+    resized = portrait.resize([round(side * zoom) for side in portrait.size])
+    wall = Image.new("RGB", (resized.width + 200, resized.height + 200), "grey")
+    wall.paste(resized, (100, 100))
+    assert_finds_only(Detector()(wall), FACE * zoom + 100)
+
+
+@pytest.mark.parametrize("min_face", [6, 12.5, 30, 48, 100])
+def test_min_face_keeps_boxes_in_the_images_pixels(portrait, min_face):
+    assert_finds_only(Detector(min_face=min_face)(portrait), FACE)
+
+
+@pytest.mark.parametrize("min_face", [1e3, 1e30])
+def test_min_face_beyond_the_image(portrait, min_face):
+    assert len(Detector(min_face=min_face)(portrait)) == 0
+
+
+def test_threshold_only_cuts_the_descending_list(weights, portrait):
     pair = Image.new("RGB", (700, 600))
     pair.paste(portrait)
     pair.paste(portrait.resize((90, 105)), (560, 200))
-    everything = Detector(threshold=0)(pair)
+    everything = Detector(weights, threshold=0)(pair)
     assert len(everything) >= 2
     assert (np.diff(everything.scores) <= 0).all()
-    best = Detector(threshold=float(everything.scores[1]))(pair)
+    best = Detector(weights, threshold=float(everything.scores[1]))(pair)
     np.testing.assert_array_equal(best.boxes, everything.boxes[:1])
 
 
@@ -113,21 +120,22 @@ def test_an_image_without_faces(detector, shape):
     assert faces.scores.shape == (0,)
 
 
-def test_threads_and_changing_sizes_give_a_fresh_detectors_results(detector, portrait):
+def test_threads_and_changing_sizes_give_a_fresh_detectors_results(detector, weights, portrait):
     pictures = [portrait.resize((200 + 37 * step, 230 + 43 * step)) for step in range(5)]
-    expected = [Detector()(picture) for picture in pictures]
+    expected = [Detector(weights)(picture) for picture in pictures]
     with ThreadPoolExecutor(5) as pool:
         for faces, serial in zip(pool.map(detector, pictures * 4), expected * 4, strict=True):
             assert_same(faces, serial)
 
 
-def test_pickling_keeps_the_settings(portrait):
-    original = Detector(threshold=0.1, min_face=30)
+def test_pickling_keeps_the_settings(weights, portrait):
+    original = Detector(weights, threshold=0.1, min_face=30)
     assert_same(pickle.loads(pickle.dumps(original))(portrait), original(portrait))
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("threshold", 50), ("threshold", np.nan), ("min_face", 0)]
+    ("name", "value"),
+    [("threshold", 50), ("threshold", np.nan), ("min_face", 0), ("min_face", np.inf)],
 )
 def test_bad_settings_are_named(name, value):
     with pytest.raises(ValueError, match=f"{name} must be .* got {value}"):
@@ -135,5 +143,59 @@ def test_bad_settings_are_named(name, value):
 
 
 def test_min_face_may_not_enlarge_past_the_pixel_limit():
-    with pytest.raises(ValueError, match="min_face=12 would enlarge this 5000x4100"):
-        Detector(min_face=12)(Image.new("RGB", (5000, 4100)))
+    with pytest.raises(ValueError, match="min_face=6 would enlarge this 5000x4100"):
+        Detector(min_face=6)(np.zeros((4100, 5000), np.uint8))
+
+
+def test_a_list_gives_each_images_own_result_in_order(portrait):
+    set_num_threads(3)
+    pictures = [portrait.resize((100 + 9 * step, 120 + 7 * step)) for step in range(20)]
+    detector = Detector()
+    for faces, picture in zip(detector(pictures), pictures, strict=True):
+        assert_same(faces, detector(picture))
+    with pytest.raises(ValueError, match="image bytes: not an image"):
+        detector([*pictures, b"text", *pictures])
+
+
+def test_one_unread_picture_may_be_listed_many_times(portrait, tmp_path):
+    set_num_threads(4)
+    portrait.save(tmp_path / "portrait.png")
+    with Image.open(tmp_path / "portrait.png") as unread:
+        for faces in Detector()([unread] * 8):
+            assert_finds_only(faces, FACE)
+
+
+def run_python(code):
+    environment = {**os.environ, "PYTHONPATH": str(Path(facedet_fast.__file__).parents[1])}
+    start = "import os, sys, numpy, facedet_fast; from PIL import Image\n"
+    command = [sys.executable, "-c", start + code]
+    return subprocess.check_output(command, env=environment, text=True, timeout=120)
+
+
+def test_runs_without_torch_and_in_a_forked_child(portrait, tmp_path):
+    portrait.save(tmp_path / "portrait.jpg")
+    printed = run_python(f"""
+facedet_fast.set_num_threads(2)
+detector, path = facedet_fast.Detector(), {str(tmp_path / "portrait.jpg")!r}
+before = detector(path).boxes
+if os.fork() == 0:
+    found = [detector(path), *detector([path] * 3)]
+    os._exit(any((faces.boxes != before).any() for faces in found))
+print(len(before), os.wait()[1], "torch" in sys.modules)
+""")
+    assert printed.split() == ["1", "0", "False"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak memory")
+def test_fifty_megapixels_take_under_a_gigabyte(portrait, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    large = portrait.rotate(180).resize((6528, 7650), Image.Resampling.BILINEAR)
+    large.save(tmp_path / "large.jpg", exif=exif)
+    printed = run_python(f"""
+faces = facedet_fast.Detector()({str(tmp_path / "large.jpg")!r})
+print(*faces.boxes.ravel(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+""")
+    *box, kilobytes = map(float, printed.split())
+    assert_finds_only(Detections(np.float32(box).reshape(-1, 4), box[::4]), FACE * 12.75)
+    assert kilobytes < 1e6

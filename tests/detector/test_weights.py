@@ -1,21 +1,62 @@
 import json
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
-from facedet_fast.detector.networks import WINDOW_ARCHITECTURE, lab_network, window_network
-from facedet_fast.detector.weights import load_network, save_weights
+from facedet_fast import Detector
+from facedet_fast.detector.networks import lab_network, load_network, window_network
+from facedet_fast.detector.weights import MODELS, read_weights, write_weights
+from facedet_fast.training.export import state_arrays
+
+WINDOW_ARCHITECTURE = "window32"
 
 
 def test_round_trip(tmp_path):
     network = window_network().to(memory_format=torch.channels_last)
     network(torch.rand(4, 3, 32, 32))  # moves the BatchNorm statistics
-    save_weights(network, WINDOW_ARCHITECTURE, tmp_path / "weights")
+    write_weights(tmp_path / "weights", {"architecture": "window32"}, state_arrays(network))
     loaded = load_network(tmp_path / "weights")
     assert not loaded.training
     torch.testing.assert_close(loaded.state_dict(), network.state_dict(), rtol=0, atol=0)
     assert [path.name for path in tmp_path.iterdir()] == ["weights"]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_shipped_weights_are_small_and_say_what_they_are(name):
+    weights = read_weights(name)
+    assert weights.architecture == MODELS[name]
+    assert weights.path.stat().st_size <= 3_000_000
+
+
+def test_a_failed_write_leaves_the_earlier_file(tmp_path):
+    (tmp_path / "weights").write_bytes(b"earlier")
+    with pytest.raises(Exception, match="object"):
+        write_weights(tmp_path / "weights", {}, {"bad": np.array([None])})
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda layers, tensors: tensors.pop("stem.ceiling"),
+        lambda layers, tensors: tensors["stem.conv.weight"].fill(np.nan),
+        lambda layers, tensors: layers[1].update(channels=64),
+        lambda layers, tensors: layers[1].update(source="head8"),
+        lambda layers, tensors: layers[1].update(stride=0),
+        lambda layers, tensors: layers[2].update(shortcut="stem"),
+        lambda layers, tensors: layers[2].update(kind="gelu"),
+        lambda layers, tensors: layers.clear(),
+    ],
+)
+def test_a_damaged_plan_is_refused(tmp_path, damage):
+    _, header, tensors = read_weights()
+    tensors = {name: value.copy() for name, value in tensors.items()}
+    damage(header["layers"], tensors)
+    write_weights(tmp_path / "weights", header, tensors)
+    with pytest.raises(ValueError, match="weights: the tensors do not fit 'single_stage'"):
+        Detector(tmp_path / "weights")
 
 
 def test_loading_leaves_the_random_state_alone():

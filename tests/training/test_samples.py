@@ -1,8 +1,10 @@
+import numpy as np
 import pytest
 import torch
 
 from facedet_fast.training import augmentation
 from facedet_fast.training.augmentation import augmented_crops, plain_crops
+from facedet_fast.training.colours import SAME_COLOUR
 from facedet_fast.training.mining import hardest_background
 from facedet_fast.training.samples import (
     BACKGROUND,
@@ -40,15 +42,15 @@ def test_labels_have_an_ignore_band(make_scene):
     torch.testing.assert_close(boxes, torch.tensor([BOX] * 4).float())
 
 
-def test_a_difficult_face_is_neither_face_nor_background(make_scene):
-    samples = label_windows([make_scene(BOX, difficult=True)], 0, shifted(0, 30, 100))
+def test_an_ignored_face_is_neither_face_nor_background(make_scene):
+    samples = label_windows([make_scene(BOX, ignored=True)], 0, shifted(0, 30, 100))
     assert samples.labels.tolist() == [UNUSABLE, UNUSABLE, BACKGROUND]
 
 
 def test_boxes_are_clipped_to_the_picture(make_scene):
     scene = make_scene((-10, 250, 50, 320), (500, 0, 560, 70))
     assert scene.boxes[0].tolist() == [0, 250, 50, 300]
-    assert scene.difficult.tolist() == [False, True]
+    assert scene.ignored.tolist() == [False, True]
 
 
 def test_random_background_avoids_faces(make_scene):
@@ -60,13 +62,13 @@ def test_random_background_avoids_faces(make_scene):
 
 @pytest.mark.parametrize("augmented", [False, True])
 def test_boxes_move_with_pixels(make_scene, monkeypatch, augmented):
-    monkeypatch.setattr(augmentation, "recolour", lambda images: images)
+    monkeypatch.setattr(augmentation, "random_colours", lambda rng, count: [SAME_COLOUR] * count)
     monkeypatch.setattr(augmentation, "occlude", lambda images: images)
     scenes = [make_scene((170, 120, 227, 192))]
     samples = windows_near_faces(scenes, 400)
     crops, offsets = plain_crops(scenes, samples), samples.offsets
     if augmented:
-        crops, offsets = augmented_crops(scenes, samples)
+        crops, offsets = augmented_crops(scenes, samples, np.random.default_rng(0))
     boxes = decode_offsets(torch.tensor([[0.0, 0, 32, 32]]), offsets)
     whole = ((boxes > 2) & (boxes < 30)).all(dim=1)
     columns = crops[whole].sum(dim=(1, 2))
