@@ -48,11 +48,15 @@ def run(arguments: argparse.Namespace) -> int:
     from facedet_fast.reports.drawing import save_as_new_file
     from facedet_fast.reports.samples_sheet import samples_sheet
     from facedet_fast.training.run import Recipe, Run
+    from facedet_fast.training.workers import worker_rank
 
     out, resume = arguments.out, _resumes(arguments)
     training, validation = _photographs(arguments)
     recipe = Recipe(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Recipe)})
     out.parent.mkdir(parents=True, exist_ok=True)
+    if worker_rank() > 0:
+        list(Run(training, validation, out, recipe, resume).rounds())
+        return 0
     print(
         f"Training on {len(training):,} photographs, with {len(validation):,} held out", flush=True
     )

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from facedet_fast.training.export import Export
 from facedet_fast.training.optimizer import Optimizer
+from facedet_fast.training.workers import worker_rank
 
 
 class Task(Protocol):
@@ -49,12 +50,14 @@ def train_round(
     steps: range,
     seed: int,
     on_step: Callable[[], object] = lambda: None,
+    wrapped: nn.Module | None = None,
 ) -> float:
     """Take those `steps` of a run and return their mean loss. The network ends in eval mode.
 
-    Each round draws its own random numbers, so a resumed run equals an unbroken one.
+    Each round draws its own random numbers, so a resumed run equals an unbroken one. `wrapped` is
+    called in place of the network.
     """
-    rng = np.random.default_rng([seed % 2**64, steps.start])
+    rng = np.random.default_rng([seed % 2**64, steps.start, worker_rank()])
     torch.manual_seed(int(rng.integers(2**63)))
     network = task.network.eval()
     device = next(network.parameters()).device
@@ -64,7 +67,8 @@ def train_round(
     total_loss = 0.0
     for step, (inputs, targets) in zip(steps, batches, strict=True):
         with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
-            outputs = network(inputs.to(device).to(dtype, memory_format=torch.channels_last))
+            pixels = inputs.to(device).to(dtype, memory_format=torch.channels_last)
+            outputs = (wrapped or network)(pixels)
         loss = task.loss(outputs, targets)
         network.zero_grad()
         loss.backward()

@@ -30,6 +30,7 @@ from facedet_fast.training.optimizer import LEARNING_RATE, Optimizer
 from facedet_fast.training.scenes import Scene
 from facedet_fast.training.single_stage_task import SingleStageTask
 from facedet_fast.training.window_task import WindowTask
+from facedet_fast.training.workers import with_shared_gradients, worker_device, worker_rank
 
 _FINE_TUNING_RATE = LEARNING_RATE / 10
 
@@ -69,7 +70,7 @@ class Run:
         resume: bool = False,
     ) -> None:
         self._out, self._recipe = out, recipe
-        device = checked_device(recipe.device)
+        device = worker_device(checked_device(recipe.device))
         torch.manual_seed(recipe.seed)
         self._architecture, network, pretrained = _starting_network(recipe)
         network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
@@ -97,16 +98,19 @@ class Run:
         )
         if checkpoint:
             restore(checkpoint, self.task, self._optimizer)
+        self._wrapped = with_shared_gradients(network)
 
     def rounds(self, on_step: Callable[[], object] = lambda: None) -> Iterator[Round]:
         """Train the remaining rounds, with a checkpoint after each."""
         task, recipe = self.task, self._recipe
         while self.rounds_done < recipe.rounds:
             steps = range(self.rounds_done * recipe.steps, (self.rounds_done + 1) * recipe.steps)
-            loss = train_round(task, self._optimizer, steps, recipe.seed, on_step)
+            loss = train_round(task, self._optimizer, steps, recipe.seed, on_step, self._wrapped)
             if not math.isfinite(loss):
                 raise ValueError("the loss is no longer finite: lower the learning rate")
             self.rounds_done += 1
+            if worker_rank() > 0:
+                continue
             validation = task.validate()
             is_best = validation >= self._best
             if is_best:

@@ -1,9 +1,14 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+import facedet_fast
 from facedet_fast.cli import main
+from facedet_fast.detector.weights import read_weights
 from facedet_fast.training import run
 
 TRAIN = ["train", "labels.txt", "photos", "--rounds", "2", "--steps", "1"]
@@ -51,6 +56,27 @@ def test_a_stopped_run_resumes_to_the_same_state(monkeypatch, capsys, model):
         assert Path(f"stopped{suffix}").read_bytes() == Path(f"unbroken{suffix}").read_bytes()
     assert main(["detect", "photos", "--weights", "stopped.checkpoint"]) == 1
     assert "this is a training checkpoint" in capsys.readouterr().err
+
+
+def test_two_workers_under_torchrun_learn_from_both_their_batches():
+    options = [*TRAIN, "--model", "lab", "--out"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    printed = subprocess.check_output(
+        [*torchrun, "--nproc-per-node=2", "-m", "facedet_fast", *options, "shared"],
+        env={**os.environ, "PYTHONPATH": str(Path(facedet_fast.__file__).parents[1])},
+        text=True,
+        timeout=300,
+    )
+    assert printed.count("round 2/2") == 1
+    assert main([*options, "alone"]) == 0
+    shared, alone = (read_weights(Path(name)).tensors["0.weight"] for name in ("shared", "alone"))
+    assert 1e-3 < abs(shared - alone).max() < 0.02
 
 
 def test_fine_tuning_starts_from_our_weights_and_saves_a_sheet(capsys):

@@ -1,0 +1,35 @@
+"""Data-parallel training under torchrun. Each process draws its own batches."""
+
+import atexit
+import os
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+
+def worker_rank() -> int:
+    """Return this process's number. Number 0 validates, prints and writes the files."""
+    return int(os.environ["RANK"]) if _is_launched() else 0
+
+
+def worker_device(device: torch.device) -> torch.device:
+    """Return this process's own GPU, where torchrun started several for "cuda"."""
+    if _is_launched() and device.type == "cuda" and device.index is None:
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    return device
+
+
+def with_shared_gradients(network: nn.Module) -> nn.Module:
+    """Return `network`, wrapped to average its gradients over torchrun's processes if any."""
+    if not _is_launched():
+        return network
+    if not dist.is_initialized():
+        dist.init_process_group("nccl" if next(network.parameters()).is_cuda else "gloo")
+        atexit.register(dist.destroy_process_group)
+    return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+
+
+def _is_launched() -> bool:
+    return dist.is_available() and dist.is_torchelastic_launched()
