@@ -21,6 +21,7 @@ from facedet_fast.kernels.taps import (
     element,
     index_type,
     locate,
+    size_type,
     split_depth,
     tap_source,
     tile_of_program,
@@ -28,19 +29,45 @@ from facedet_fast.kernels.taps import (
 )
 
 
+class Shortcut(NamedTuple):
+    """Added before the activation: output (y, x) takes pixel (y >> shift, x >> shift)."""
+
+    tensor: Tensor
+    shift: int = 0
+
+
+@triton.jit
+def _read(
+    source: tl.tensor, inside: tl.tensor, BYTE_SCALE: tl.constexpr, BYTE_OFFSET: tl.constexpr
+) -> tl.tensor:
+    values = tl.load(source, inside, 0.0)
+    if source.dtype.element_ty == tl.uint8:
+        values = tl.where(inside, values.to(tl.float32) * BYTE_SCALE + BYTE_OFFSET, 0.0)
+    return values
+
+
 @triton.jit
 def _finish(
     total: tl.tensor,
     target: tl.tensor,
     bias: tl.tensor,
+    shortcut: tl.tensor,
+    shortcut_strides: tl.tuple,
     channel: tl.tensor,
+    place: tl.tuple,
     channel_present: tl.tensor,
     pixel_present: tl.tensor,
+    SHORTCUT_SHIFT: tl.constexpr,
     ACTIVATION: tl.constexpr,
 ) -> None:
+    present = channel_present & pixel_present
     if bias is not None:
         total += tl.load(bias + channel, channel_present, 0.0).to(total.dtype)
-    tl.store(target, activate(total, ACTIVATION), channel_present & pixel_present)
+    if shortcut is not None:
+        coarse = place[0], place[1] >> SHORTCUT_SHIFT, place[2] >> SHORTCUT_SHIFT
+        added = tl.load(element(shortcut, shortcut_strides, channel, coarse), present, 0.0)
+        total += added.to(total.dtype)
+    tl.store(target, activate(total, ACTIVATION), present)
 
 
 @triton.jit
@@ -49,12 +76,14 @@ def _gemm_kernel(
     input: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
+    shortcut: tl.tensor,
     row_table: tl.tensor,
     col_table: tl.tensor,
     out_size: tl.tuple,
     out_strides: tl.tuple,
     input_strides: tl.tuple,
     weight_strides: tl.tuple,
+    shortcut_strides: tl.tuple,
     pixels: tl.tensor,
     rows: tl.tuple,
     cols: tl.tuple,
@@ -63,6 +92,9 @@ def _gemm_kernel(
     INPUTS: tl.constexpr,
     KH: tl.constexpr,
     KW: tl.constexpr,
+    BYTE_SCALE: tl.constexpr,
+    BYTE_OFFSET: tl.constexpr,
+    SHORTCUT_SHIFT: tl.constexpr,
     ACTIVATION: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
@@ -98,13 +130,24 @@ def _gemm_kernel(
         source, inside = tap_source(
             place, tap_row[:, None], tap_col[:, None], rows, cols, row_table, col_table, wanted
         )
-        columns = tl.load(
-            element(input, input_strides, group * INPUTS + channel[:, None], source), inside, 0.0
-        )
+        address = element(input, input_strides, group * INPUTS + channel[:, None], source)
+        columns = _read(address, inside, BYTE_SCALE, BYTE_OFFSET).to(filters.dtype)
         total = tl.dot(filters, columns, total, input_precision=PRECISION)
     out_channel = group * OUTPUTS + output
     target = element(out, out_strides, out_channel, locate(pixel, out_size[0], out_size[1]))
-    _finish(total, target, bias, out_channel, output < OUTPUTS, pixel < pixels, ACTIVATION)
+    _finish(
+        total,
+        target,
+        bias,
+        shortcut,
+        shortcut_strides,
+        out_channel,
+        place,
+        output < OUTPUTS,
+        pixel < pixels,
+        SHORTCUT_SHIFT,
+        ACTIVATION,
+    )
 
 
 @triton.jit
@@ -113,12 +156,14 @@ def _direct_kernel(
     input: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
+    shortcut: tl.tensor,
     row_table: tl.tensor,
     col_table: tl.tensor,
     out_size: tl.tuple,
     out_strides: tl.tuple,
     input_strides: tl.tuple,
     weight_strides: tl.tuple,
+    shortcut_strides: tl.tuple,
     pixels: tl.tensor,
     rows: tl.tuple,
     cols: tl.tuple,
@@ -127,6 +172,9 @@ def _direct_kernel(
     INPUTS: tl.constexpr,
     KH: tl.constexpr,
     KW: tl.constexpr,
+    BYTE_SCALE: tl.constexpr,
+    BYTE_OFFSET: tl.constexpr,
+    SHORTCUT_SHIFT: tl.constexpr,
     ACTIVATION: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
@@ -149,15 +197,24 @@ def _direct_kernel(
             source, inside = tap_source(
                 place, tap_row, tap_col, rows, cols, row_table, col_table, pixel < pixels
             )
-            values = tl.load(
-                element(input, input_strides, group * INPUTS + member, source),
-                inside & (channel < CHANNELS),
-                0.0,
-            )
+            address = element(input, input_strides, group * INPUTS + member, source)
+            values = _read(address, inside & (channel < CHANNELS), BYTE_SCALE, BYTE_OFFSET)
             factor = tl.load(line_weights + tap_col * weight_strides[4], channel < CHANNELS, 0.0)
             total += factor.to(total.dtype) * values.to(total.dtype)
     target = element(out, out_strides, channel, locate(pixel, out_size[0], out_size[1]))
-    _finish(total, target, bias, channel, channel < CHANNELS, pixel < pixels, ACTIVATION)
+    _finish(
+        total,
+        target,
+        bias,
+        shortcut,
+        shortcut_strides,
+        channel,
+        place,
+        channel < CHANNELS,
+        pixel < pixels,
+        SHORTCUT_SHIFT,
+        ACTIVATION,
+    )
 
 
 class _Plan(NamedTuple):
@@ -177,6 +234,9 @@ def _plan(
     activation: str | None,
     dtype: torch.dtype,
     precision: str,
+    shortcut: Layout | None,
+    shortcut_shift: int,
+    byte_affine: tuple[float, float],
 ) -> _Plan:
     groups, outputs, inputs, tap_rows, tap_cols = weight.shape
     pixels = out.shape[0] * out.shape[2] * out.shape[3]
@@ -185,7 +245,7 @@ def _plan(
     if conv_tiles.uses_dot(weight, dtype):
         input_ready = conv_tiles.moves_vectors(input, 1)
         pointwise = (tap_rows, tap_cols, rows[:2], cols[:2]) == (1, 1, (1, 0), (1, 0))
-        if pointwise and not has_tables and input.shape[2:] == out.shape[2:]:
+        if pointwise and not (has_tables or shortcut) and input.shape[2:] == out.shape[2:]:
             long_input = input.as_one_row()
             if long_input and target.shape[2] == 1 and conv_tiles.moves_vectors(long_input, 3):
                 out, input, input_ready = target, long_input, True
@@ -198,24 +258,29 @@ def _plan(
         vectors = large or (input_ready and weight_ready)
         kernel = _gemm_kernel
         tiling = conv_tiles.dot_tiling(weight, target, dtype, precision, vectors and not has_tables)
-        tiling["CHANNELS_INNER"] = input.kernel_strides[1] == 1
+        tiling["CHANNELS_INNER"] = input.channels_inner
     else:
         kernel = _direct_kernel
         tiling = direct_tiling(groups * outputs, pixels, input)
+    size = size_type(input, out)
     launch = Launch(
         kernel,
-        out_size=tuple(target.shape[2:]),
-        out_strides=target.kernel_strides,
-        input_strides=input.kernel_strides,
+        out_size=(target.shape[2], size(target.shape[3])),
+        out_strides=target.image_strides,
+        input_strides=input.image_strides,
         weight_strides=weight.kernel_strides,
+        shortcut_strides=shortcut.image_strides if shortcut else None,
         GROUPS=groups,
         OUTPUTS=outputs,
         INPUTS=inputs,
         KH=tap_rows,
         KW=tap_cols,
+        BYTE_SCALE=byte_affine[0],
+        BYTE_OFFSET=byte_affine[1],
+        SHORTCUT_SHIFT=shortcut_shift,
         ACTIVATION=activation,
-        INDEX=index_type(out, input, weight),
-        **window_arguments(input, out, rows, cols),
+        INDEX=index_type(out, input, weight, shortcut or out),
+        **window_arguments(input, out, rows, cols, size),
         **tiling,
     )
     return _Plan(launch, repack_input, repack_weight)
@@ -231,11 +296,15 @@ def conv2d(
     activation: str | None,
     *,
     precise: bool = False,
+    shortcut: Shortcut | None = None,
+    byte_affine: tuple[float, float] = (1.0, 0.0),
 ) -> None:
     """[B,G*I,H,W] and [G,O,I,KH,KW] -> `out` [B,G*O,OH,OW]. Only `bias` must be contiguous.
 
-    `precise` rules out TF32, whatever torch's setting.
+    `precise` rules out TF32, whatever torch's setting. `shortcut` must cover `out`. A uint8 `input`
+    is multiplied and offset by `byte_affine` before it is padded. Products have `weight`'s dtype.
     """
+    added, shift = shortcut or (None, 0)
     plan = _plan(
         Layout.of(out),
         Layout.of(input),
@@ -244,11 +313,14 @@ def conv2d(
         cols[:3],
         rows[3] is not None or cols[3] is not None,
         activation,
-        out.dtype,
-        conv_tiles.dot_precision(out.dtype, precise),
+        weight.dtype,
+        conv_tiles.dot_precision(weight.dtype, precise),
+        None if added is None else Layout.of(added),
+        shift,
+        byte_affine,
     )
     if plan.repack_input:
         input = repack(input)
     if plan.repack_weight:
         weight = repack(weight)
-    plan.launch(out, input, weight, bias, rows[3], cols[3])
+    plan.launch(out, input, weight, bias, added, rows[3], cols[3])

@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 import torch
 
 from facedet_fast.kernels.launch import divide_up
-from facedet_fast.kernels.taps import Layout
+from facedet_fast.kernels.taps import ALIGNMENT, Layout
 
 # One program for each multiprocessor of an H100.
 FULL_GRID = 132
-
-# Triton makes 16-byte asynchronous loads only where it sees multiples of this.
-ALIGNMENT = 16
 
 
 class Tile(NamedTuple):

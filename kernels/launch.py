@@ -17,6 +17,20 @@ INTERPRETED: bool = triton.knobs.runtime.interpret
 _interpreter_lock = threading.Lock()
 
 
+class AnySize(int):
+    """An argument that the kernel is not compiled for.
+
+    Triton otherwise compiles again whenever an integer becomes 1 or a multiple of 16, or stops
+    being one, and its `do_not_specialize` cannot be chosen by the launch.
+    """
+
+
+def _map_sizes(value: Any, change: Callable[[int], int]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_map_sizes(part, change) for part in value)
+    return change(value) if isinstance(value, AnySize) else value
+
+
 class Launch:
     """A kernel with everything bound but its leading tensor arguments.
 
@@ -28,7 +42,10 @@ class Launch:
         """`named` holds the kernel's other arguments, and Triton's options such as `num_warps`."""
         self.kernel = kernel
         self.grid = (programs, 1, 1)
-        self.arguments = tuple(named.pop(name) for name in kernel.arg_names if name in named)
+        given = tuple(named.pop(name) for name in kernel.arg_names if name in named)
+        self.arguments = _map_sizes(given, int)
+        # As wide as the size, but neither 1 nor a multiple of 16.
+        self._stand_ins = _map_sizes(given, lambda size: size | 3)
         self.options = named
         self._compiled: dict[tuple, Callable] = {}
 
@@ -41,19 +58,20 @@ class Launch:
         pointers = [None if t is None else (t.dtype, t.data_ptr() % 16 == 0) for t in tensors]
         key = (first.get_device(), *pointers)
         with torch.cuda.device_of(first):
-            if compiled := self._compiled.get(key):
-                compiled(*tensors, *self.arguments)
-            else:
-                self._compiled[key] = self._dispatch(tensors)[self.grid]
+            if key not in self._compiled:
+                self._compiled[key] = self.compile(*tensors)[self.grid]
+            self._compiled[key](*tensors, *self.arguments)
 
-    def _dispatch(self, tensors: tuple[Tensor | None, ...]) -> Any:
-        return self.kernel[self.grid](*tensors, *self.arguments, **self.options)
+    def compile(self, *tensors: Tensor | None) -> Any:
+        """Return Triton's compiled kernel for the current device, without running it."""
+        arguments = (*tensors, *self._stand_ins)
+        return self.kernel.run(*arguments, grid=self.grid, warmup=True, **self.options)
 
     def _interpret(self, tensors: tuple[Tensor | None, ...]) -> None:
         if any(t is not None and t.dtype == torch.bfloat16 for t in tensors):
             raise RuntimeError("Triton's interpreter computes bfloat16 wrongly: it needs a GPU")
         with _interpreter_lock, np.errstate(all="ignore"):
-            self._dispatch(tensors)
+            self.kernel[self.grid](*tensors, *self.arguments, **self.options)
 
 
 def divide_up(value: int, divisor: int) -> int:

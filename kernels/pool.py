@@ -14,6 +14,7 @@ from facedet_fast.kernels.taps import (
     element,
     index_type,
     locate,
+    size_type,
     tap_source,
     tile_of_program,
     window_arguments,
@@ -64,7 +65,7 @@ def _pool_kernel(
 @functools.lru_cache(maxsize=1024)
 def _plan(out: Layout, input: Layout, tap_rows: int, tap_cols: int, kind: str) -> Launch:
     unused = (0, 0, 0)
-    windows = window_arguments(input, out, unused, unused)
+    windows = window_arguments(input, out, unused, unused, size_type(input, out))
     return Launch(
         _pool_kernel,
         out_strides=out.kernel_strides,

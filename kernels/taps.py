@@ -11,12 +11,15 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_fast.kernels.launch import divide_up
+from facedet_fast.kernels.launch import AnySize, divide_up
 
 # (stride, origin, dilation, table). Tap k of output o reads origin + o*stride + k*dilation, or
 # table[k, o] where there is a table. An index outside the input is padding.
 Axis = tuple[int, int, int, Tensor | None]
 Steps = tuple[int, int, int]
+
+# Triton makes 16-byte asynchronous loads only where it sees multiples of this.
+ALIGNMENT = 16
 
 # Channels by pixels, for kernels that do not use the tensor cores.
 SQUARE_TILE, PLANAR_TILE = (32, 32), (4, 256)
@@ -36,6 +39,18 @@ class Layout(NamedTuple):
     def kernel_strides(self) -> tuple[int, ...]:
         """The stride of a length-1 axis is arbitrary, and could hide an alignment from Triton."""
         return tuple(stride * (size > 1) for size, stride in zip(*self, strict=True))
+
+    @property
+    def channels_inner(self) -> bool:
+        return self.kernel_strides[1] == 1
+
+    @property
+    def image_strides(self) -> tuple[int, ...]:
+        """`kernel_strides` of [B,C,H,W]. Alignment is no use where each pixel breaks it."""
+        images, channel, row, column = strides = self.kernel_strides
+        if self.channels_inner and self.shape[1] % ALIGNMENT:
+            return AnySize(images), channel, AnySize(row), AnySize(column)
+        return strides
 
     def as_one_row(self) -> "Layout | None":
         """[B,C,H,W] as [B,C,1,H*W], if rows follow one another without a gap.
@@ -59,17 +74,24 @@ def index_type(*layouts: Layout) -> Any:
     return tl.int32 if max(layout.reach for layout in layouts) < 2**31 - 2**24 else tl.int64
 
 
-def window_arguments(source: Layout, target: Layout, rows: Steps, cols: Steps) -> dict[str, Any]:
+def size_type(*layouts: Layout) -> type[int]:
+    """Where vectors run along channels, one compiled kernel serves images of every size."""
+    return AnySize if all(layout.channels_inner for layout in layouts) else int
+
+
+def window_arguments(
+    source: Layout, target: Layout, rows: Steps, cols: Steps, size: type[int] = int
+) -> dict[str, Any]:
     """The kernel arguments for windows over `source` that have `target`'s last two sizes."""
     return {
-        "pixels": target.shape[0] * target.shape[-2] * target.shape[-1],
-        "rows": (*rows, source.shape[2], target.shape[-2]),
-        "cols": (*cols, source.shape[3], target.shape[-1]),
+        "pixels": size(target.shape[0] * target.shape[-2] * target.shape[-1]),
+        "rows": (*rows, size(source.shape[2]), size(target.shape[-2])),
+        "cols": (*cols, size(source.shape[3]), size(target.shape[-1])),
     }
 
 
 def direct_tile(layout: Layout, pixels: int) -> tuple[int, int]:
-    planar = layout.kernel_strides[1] != 1 and 2 * pixels > PLANAR_TILE[1]
+    planar = not layout.channels_inner and 2 * pixels > PLANAR_TILE[1]
     return PLANAR_TILE if planar else SQUARE_TILE
 
 

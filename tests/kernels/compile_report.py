@@ -23,9 +23,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from facedet_fast.kernels import columns, conv, conv_grad, iou, launch, nms, pool
+from facedet_fast.kernels import columns, conv, conv_grad, iou, launch, nms, pool, shrink
 
 F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
+U8 = torch.uint8
 
 
 def meta(*shape, dtype=F32, last=False):
@@ -61,6 +62,27 @@ def run_conv(images, inputs, outputs, side, taps, dtype, **options):
     else:
         bias = meta(outputs, dtype=dtype)
         conv.conv2d(out, input, weight, bias, axis, axis, options.get("activation", "relu"))
+
+
+def run_layer(images, inputs, outputs, side, taps, dtype, shift=None, sides=1):
+    """As in the detector: 3 inputs are bytes, and 5 outputs are float32."""
+    weight = meta(1, outputs, inputs, taps, taps, dtype=dtype, last=True)
+    axis = (1, -(taps // 2), 1, None)
+    for size in range(side, side + sides):
+        input = meta(images, inputs, size, size, dtype=U8 if inputs == 3 else dtype, last=True)
+        out = meta(images, outputs, size, size, dtype=F32 if outputs == 5 else dtype, last=True)
+        conv.conv2d(
+            *(out, input, weight, meta(outputs), axis, axis, "relu"),
+            precise=True,
+            shortcut=None if shift is None else conv.Shortcut(out, shift),
+            byte_affine=(1 / 64, -2.0),
+        )
+
+
+def run_shrink(sides):
+    for side in sides:
+        out, input = (meta(2, 3, side * n, side * n, dtype=U8, last=True) for n in (1, 4))
+        shrink.shrink(out, input, 4)
 
 
 def run_pool(kind, dtype, last):
@@ -121,6 +143,17 @@ CASES = {
     ),
     "direct float64": partial(run_conv, 2, 8, 8, 9, 3, F64, tables=True, activation="silu"),
     "direct ones": partial(run_conv, 1, 1, 1, 1, 1, BF16),
+    "vector 128x128, shortcut": partial(run_layer, 32, 96, 96, 40, 3, F16, 0),
+    "vector 128x128, enlarged shortcut": partial(run_layer, 32, 96, 96, 40, 1, F16, 1),
+    "vector 64x128, shortcut": partial(run_layer, 32, 64, 64, 40, 3, F16, 0),
+    "vector 64x64, shortcut": partial(run_layer, 16, 128, 128, 20, 3, F16, 0),
+    "one step, enlarged shortcut, 17 sizes": partial(run_layer, 1, 48, 32, 16, 1, F16, 1, 17),
+    "one step, head, 17 sizes": partial(run_layer, 1, 32, 5, 16, 1, F16, None, 17),
+    "scalar 32x64, bytes, 17 sizes": partial(run_layer, 32, 3, 32, 64, 4, F16, None, 17),
+    "scalar 64x64, bytes": partial(run_layer, 32, 3, 64, 64, 7, F16),
+    "ieee 64x64, bytes": partial(run_layer, 32, 3, 64, 64, 7, F32),
+    "ieee 64x64, enlarged shortcut": partial(run_layer, 32, 96, 96, 40, 1, F32, 1),
+    "direct bytes, shortcut": partial(run_layer, 1, 3, 4, 16, 3, F16, 1),
     "grad dot 64": partial(run_grad, 32, 64, 64, 56, 3, F16, last=True),
     "grad dot 32, TF32": partial(run_grad, 32, 3, 32, 56, 3, F32),
     "grad dot 16": partial(run_grad, 1, 16, 16, 1, 1, BF16),
@@ -129,6 +162,7 @@ CASES = {
     "grad float64": partial(run_grad, 2, 8, 8, 9, 3, F64),
     "pool max": partial(run_pool, "max", F32, True),
     "pool sum": partial(run_pool, "sum", F64, False),
+    "shrink, 17 sizes": partial(run_shrink, range(16, 33)),
     "columns": partial(run_columns, 2, 16, 30, 3, BF16),
     "columns 64-bit": partial(run_columns, 64, 64, 256, 3, F32),
     "columns ones": partial(run_columns, 1, 1, 1, 1, F64),
@@ -162,8 +196,7 @@ def main(capability, prefix=""):
     kernels = {}
 
     def compile_only(bound, *tensors):
-        arguments = (*tensors, *bound.arguments)
-        kernels[bound.kernel.run(*arguments, grid=bound.grid, warmup=True, **bound.options)] = bound
+        kernels[bound.compile(*tensors)] = bound
 
     launch.Launch.__call__ = compile_only
     for case, run in CASES.items():

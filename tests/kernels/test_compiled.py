@@ -70,7 +70,7 @@ def test_shared_memory_fits(kernels):
 
 
 def test_convolution_uses_tensor_cores_unless_tf32_is_off(kernels):
-    for kernel in cases(kernels, "vector", "scalar", "grad dot"):
+    for kernel in cases(kernels, "vector", "one step", "scalar", "grad dot"):
         assert uses(kernel, "mma.", "wgmma."), kernel["case"]
     for kernel in cases(kernels, "ieee", "grad ieee"):
         assert not uses(kernel, "mma.", "wgmma."), kernel["case"]
@@ -84,6 +84,16 @@ def test_large_tiles_use_hoppers_own_instructions(reports):
 def test_vector_tiles_load_asynchronously(kernels):
     for kernel in cases(kernels, "vector"):
         assert uses(kernel, "cp.async.cg"), kernel["case"]
+
+
+def test_a_layer_too_shallow_to_pipeline_still_loads_vectors(kernels):
+    for kernel in cases(kernels, "one step"):
+        assert uses(kernel, "ld.global.v4"), kernel["case"]
+
+
+def test_one_channels_last_kernel_serves_every_image_size(kernels):
+    compiled = [kernel["case"] for kernel in kernels if kernel["case"].endswith("17 sizes")]
+    assert len(compiled) == len(set(compiled)) == 4
 
 
 def test_the_iou_matrix_is_stored_in_vectors(kernels):

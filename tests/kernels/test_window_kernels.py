@@ -6,7 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from facedet_fast.kernels import columns, conv, conv_grad, conv_tiles, launch, pool
+from facedet_fast import _core
+from facedet_fast.kernels import columns, conv, conv_grad, conv_tiles, launch, pool, shrink
 from facedet_fast.kernels.taps import Layout
 
 SAME = (1, -1, 1, None)
@@ -142,6 +143,36 @@ def test_nan_reaches_only_its_windows_and_its_group(layer):
     input[1, -inputs, 0, 0] = math.nan
     check_conv(out, input, whole(groups, outputs, inputs, 3, 3), SAME, SAME)
     assert out.isnan().sum() == outputs * 4
+
+
+@every_layer
+@pytest.mark.parametrize(("shift", "arrange"), [(0, torch.clone), (1, channels_inner)])
+def test_conv_of_bytes_with_a_shortcut(layer, shift, arrange):
+    groups, outputs, inputs = layer
+    input = arrange(whole(2, groups * inputs, 5, 3) + 252).byte()
+    weight = whole(groups, outputs, inputs, 3, 2).half()
+    added = arrange(whole(2, groups * outputs, 6 >> shift, 4 >> shift).half())
+    out = arrange(poisoned(2, groups * outputs, 5, 3))
+    options = {"shortcut": conv.Shortcut(added, shift), "byte_affine": (0.5, -126.0)}
+    conv.conv2d(out, input, weight, None, SAME, SAME, "relu", **options)
+    enlarged = F.interpolate(added.double(), scale_factor=2**shift)[..., :5, :3]
+    expected = convolve(input / 2 - 126, weight, (5, 3), SAME, SAME) + enlarged
+    assert torch.equal(out.double(), expected.relu())
+
+
+def test_a_shortcut_keeps_pointwise_planes_apart():
+    input, added, out = whole(1, 16, 4, 8), whole(1, 16, 2, 4), poisoned(1, 16, 4, 8)
+    weight, shortcut = torch.eye(16).view(1, 16, 16, 1, 1), conv.Shortcut(added, 1)
+    conv.conv2d(out, input, weight, None, PLAIN, PLAIN, None, shortcut=shortcut)
+    assert torch.equal(out, input + F.interpolate(added, scale_factor=2))
+
+
+def test_shrink_gives_the_cpus_bytes():
+    images = torch.randint(256, (2, 39, 42, 3), dtype=torch.uint8)
+    out = torch.zeros(2, 9, 10, 3, dtype=torch.uint8)
+    shrink.shrink(out.permute(0, 3, 1, 2), images.permute(0, 3, 1, 2), 4)
+    for ours, image in zip(out.cpu().numpy(), images.cpu().numpy(), strict=True):
+        assert (ours == _core.resample(image, (9, 10, 4), 1)[..., :3]).all()
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

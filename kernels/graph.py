@@ -1,0 +1,56 @@
+"""Turns a repeated sequence of launches into one CUDA graph."""
+
+import gc
+import threading
+from collections.abc import Callable
+
+import torch
+
+Work = Callable[[], object]
+
+# torch allows one capture at a time in a process.
+_capturing = threading.Lock()
+
+
+class Repeated:
+    """Launches `work` the first time, and replays a graph of it from the second time on.
+
+    `work` must launch the same kernels on the same tensors every time, and neither allocate nor
+    wait. Its first run compiles and loads the kernels, which cannot be done during a capture.
+    """
+
+    def __init__(self, work: Work, device: torch.device) -> None:
+        self._work, self._device = work, device  # a graph does not keep its tensors alive
+        self._warm = False
+        self._replay: Work | None = None
+
+    def __call__(self) -> None:
+        if self._warm and not self._replay:
+            interpreted = self._device.type == "cpu"
+            self._replay = self._work if interpreted else capture(self._work, self._device)
+        (self._replay or self._work)()
+        self._warm = True
+
+
+def capture(work: Work, device: torch.device) -> Work:
+    """Record `work` without running it. The result runs it on the stream that is current then.
+
+    This is not `torch.cuda.graph`, which waits for the whole device and empties torch's caches.
+    """
+    # torch hands its streams round, so take one of those that other threads are least likely to be
+    # using: whatever is launched on it joins the graph.
+    with _capturing, torch.cuda.stream(torch.cuda.Stream(device, priority=-1)):
+        graph = torch.cuda.CUDAGraph()
+        collecting = gc.isenabled()
+        gc.disable()  # to destroy some dead graph now would invalidate this one
+        try:
+            # In the default mode, an allocation or a copy in any other thread would too.
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                work()
+            finally:
+                graph.capture_end()
+        finally:
+            if collecting:
+                gc.enable()
+    return graph.replay

@@ -1,0 +1,62 @@
+"""The order of a capture's steps, against a mock of torch's graphs."""
+
+import gc
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from facedet_fast.kernels import graph
+
+CAPTURE = ["side stream", "begin thread_local", "work", "end", "own stream"]
+
+
+@pytest.fixture
+def events(monkeypatch):
+    seen = []
+
+    class Graph:
+        def capture_begin(self, capture_error_mode):
+            assert not gc.isenabled()
+            seen.append(f"begin {capture_error_mode}")
+
+        def capture_end(self):
+            seen.append("end")
+
+        def replay(self):
+            seen.append("replay")
+
+    @contextmanager
+    def stream(_):
+        seen.append("side stream")
+        try:
+            yield
+        finally:
+            seen.append("own stream")
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch.cuda, "Stream", lambda device, priority: None)
+    monkeypatch.setattr(torch.cuda, "stream", stream)
+    return seen
+
+
+def test_work_is_launched_once_then_captured_once_and_replayed(events):
+    run = graph.Repeated(lambda: events.append("work"), torch.device("cuda:0"))
+    for _ in range(3):
+        run()
+    assert events == ["work", *CAPTURE, "replay", "replay"]
+
+
+def test_a_failed_capture_is_ended_and_tried_again(events):
+    def work():
+        events.append("work")
+        if events.count("work") == 2:
+            raise KeyboardInterrupt
+
+    run = graph.Repeated(work, torch.device("cuda:0"))
+    run()
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    assert gc.isenabled()
+    run()
+    assert events == ["work", *CAPTURE, *CAPTURE, "replay"]
