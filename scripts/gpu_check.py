@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-rfEs", "-p", "no:cacheprovider"]
@@ -77,6 +78,21 @@ def wait(process: subprocess.Popen, deadline: float | None) -> str:
     return "failed" if code else "passed"
 
 
+def training_step(dry_run: bool, folder: Path) -> Step:
+    """A few steps of `train`, on pictures whose one face is a white rectangle."""
+    folder.mkdir(exist_ok=True)
+    picture = Image.new("RGB", (320, 240))
+    picture.paste("white", (100, 60, 180, 160))
+    names = [f"{nth}.png" for nth in range(4)]
+    for name in names:
+        picture.save(folder / name)
+    labels = folder / "labels.txt"
+    labels.write_text("".join(f"{name}\n1\n100 60 80 100\n" for name in names))
+    command = [sys.executable, "-m", "facedet_fast", "train", str(labels), str(folder)]
+    command += ["--out", str(folder / "run" / "weights"), "--overwrite", "--rounds", "2"]
+    return Step("train", [*command, "--steps", "2", "--device", "cpu" if dry_run else "cuda"])
+
+
 def test_steps(dry_run: bool) -> list[Step]:
     files = [
         path
@@ -84,6 +100,7 @@ def test_steps(dry_run: bool) -> list[Step]:
         for path in sorted((ROOT / "tests" / folder).glob("test_*.py"))
         if path.name != "test_compiled.py"
     ]
+    files.append(ROOT / "tests" / "detector" / "test_gpu_runner.py")
     steps = [Step(f"{path.parent.name}-{path.stem}", [*PYTEST, str(path)]) for path in files]
     if dry_run:
         return steps
@@ -103,7 +120,15 @@ def test_steps(dry_run: bool) -> list[Step]:
     ]
     # Without the module, its tests would be skipped and the run would look clean.
     built = Step("cuda-module", [sys.executable, "-c", "import facedet_fast._cuda"])
-    return [built, *sanitized, *steps]
+    # Compiling is slow, and the caches that this fills spare the benchmarks' stage most of it.
+    compiled = [
+        Step(
+            f"compile-detector-{batch}",
+            [*PYTEST, "benchmarks/gpu/test_detector.py", "--benchmark-disable", "-k", f"[{batch}-"],
+        )
+        for batch in (1, 32)
+    ]
+    return [built, *compiled, *sanitized, *steps]
 
 
 def compare(benchmarks: list[Record]) -> list[Record]:
@@ -173,7 +198,7 @@ def main() -> int:
     benchmarks = [*PYTEST, "benchmarks/gpu", f"--benchmark-json={timings}"]
     stages = {
         "build": [Step("build", [sys.executable, "setup.py", "build_ext", "--inplace"])],
-        "tests": test_steps(dry_run),
+        "tests": [*test_steps(dry_run), training_step(dry_run, output / "train")],
         "benchmarks": [Step("benchmarks", benchmarks)],
     }
     steps: list[Record] = []

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, Protocol, get_args, overload
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, cast, get_args, overload
 
 import numpy as np
 
@@ -19,6 +20,8 @@ from facedet_fast.ops.runtime import get_instruction_set
 if TYPE_CHECKING:
     import torch
 
+    from facedet_fast.detector.gpu_runner import GpuRunner
+
 DEFAULT_THRESHOLD = 0.5
 _WINDOW_MIN_FACE = 40
 
@@ -32,16 +35,17 @@ class Runner(Protocol):
 
 
 class Detector:
-    """Finds faces. One detector can serve many threads, survives a fork, and can be pickled.
+    """Finds faces. One detector can serve many threads, be pickled, and on the CPU survive a fork.
 
     Args:
         weights: a file written by `facedet-fast train`, or "window" for the sliding-window model.
             By default, the shipped single-stage model.
-        device: where the network runs.
+        device: "cpu", "cuda" or "cuda:N". A GPU takes a list of images in batches.
         threshold: only faces that score above it are returned.
         min_face: the height in pixels of the smallest face to look for: by default 12, or 40 for a
             window model. Doubling it quarters the network's work.
-        precision: "auto" is "int8" where the CPU has the instructions, and else "float32".
+        precision: "auto" is "int8" where the CPU has the instructions, "float16" on a GPU, and
+            else "float32".
     """
 
     def __init__(
@@ -71,7 +75,9 @@ class Detector:
         self.threshold = threshold
         self.min_face = default_min_face if min_face is None else min_face
         self._precision = precision
-        self._runners: dict[str, Runner] = {}
+        on_cpu = self.device.partition(":")[0] == "cpu"
+        self._batches = self._weights.architecture == SINGLE_STAGE and not on_cpu
+        self._runners: dict[str, Runner | GpuRunner] = {}
         self._runner()  # so that faulty weights are reported here
 
     @property
@@ -95,21 +101,26 @@ class Detector:
         that a tensor gives tensors on its own device.
         """
         if isinstance(image, list | tuple):
-            return list(map_in_order(lambda one: self._detect(one, bgr), image))
-        return self._detect(image, bgr)
+            return self._detect_all(image, bgr)
+        return self._detect_all([image], bgr)[0] if self._batches else self._detect(image, bgr)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runners": {}}  # they are packed for this machine
 
+    def _detect_all(self, images: Sequence[ImageSource], bgr: bool) -> list[Detections]:
+        # A worker thread would read a CUDA tensor on its own stream, perhaps before it is written.
+        each = map if any(is_tensor(one) and one.is_cuda for one in images) else map_in_order
+        if not self._batches:
+            return list(each(lambda one: self._detect(one, bgr), images))
+        runner = cast("GpuRunner", self._runner())
+        prepared = each(lambda one: runner.prepare(one, bgr, self._step_for), images)
+        return list(map(_as_kind_of, images, runner.detect_all(prepared, self.threshold)))
+
     def _detect(self, image: ImageSource, bgr: bool) -> Detections:
         pixels = load_pixels(image, bgr=bgr)
         step = self._step_for(pixels.shape[0], pixels.shape[1])
-        found = self._runner().detect(pixels, step, self.threshold, kernel_threads())
-        if is_tensor(image):
-            import torch
-
-            return Detections(*(torch.from_numpy(array).to(image.device) for array in found))
-        return Detections(*found)
+        runner = cast("Runner", self._runner())
+        return _as_kind_of(image, runner.detect(pixels, step, self.threshold, kernel_threads()))
 
     def _step_for(self, height: int, width: int) -> float:
         step = self.min_face / self._native_face
@@ -120,20 +131,37 @@ class Detector:
             )
         return step
 
-    def _runner(self) -> Runner:
+    def _runner(self) -> Runner | GpuRunner:
         instruction_set = get_instruction_set()
         if instruction_set not in self._runners:
             self._runners[instruction_set] = self._new_runner()
         return self._runners[instruction_set]
 
-    def _new_runner(self) -> Runner:
+    def _new_runner(self) -> Runner | GpuRunner:
         weights = self._weights
-        if weights.architecture == SINGLE_STAGE and self.device == "cpu":
+        if weights.architecture == SINGLE_STAGE and not self._batches:
             return CpuRunner(Plan.of_weights(weights), self._precision)
+        if self._precision == "int8":
+            raise ValueError('precision="int8" needs the single-stage model on the CPU')
         from facedet_fast.detector.devices import checked_device
+
+        device = checked_device(self.device)
+        if self._batches:
+            from facedet_fast.ops.backends.gpu import check_triton
+
+            check_triton()
+            from facedet_fast.detector.gpu_runner import GpuRunner
+
+            return GpuRunner(Plan.of_weights(weights), self._precision, device)
         from facedet_fast.detector.networks import load_network
         from facedet_fast.detector.window_runner import WindowRunner
 
-        if self._precision == "int8":
-            raise ValueError('precision="int8" needs the single-stage model on the CPU')
-        return WindowRunner(load_network(weights), checked_device(self.device))
+        return WindowRunner(load_network(weights), device)
+
+
+def _as_kind_of(image: ImageSource, found: tuple[np.ndarray, np.ndarray]) -> Detections:
+    if not is_tensor(image):
+        return Detections(*found)
+    import torch
+
+    return Detections(*(torch.from_numpy(array).to(image.device) for array in found))

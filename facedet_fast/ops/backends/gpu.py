@@ -31,10 +31,14 @@ def kernels_for(op: str, array: Array, backend: str | None) -> Any:
     )
 
 
-@cache
-def _triton_kernels() -> SimpleNamespace:
+def check_triton() -> None:
     if find_spec("triton") is None:
         raise RuntimeError("the GPU kernels need Triton, which is not installed")
+
+
+@cache
+def _triton_kernels() -> SimpleNamespace:
+    check_triton()
     from facedet_fast.kernels import columns, conv, conv_grad, iou, nms, pool
 
     def grouped(weight: Array, input: Array) -> Array:

@@ -1,0 +1,158 @@
+"""A plan on a GPU: images are batched by size, and their heads come back to be decoded."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from facedet_fast import _core
+from facedet_fast.detector.cpu_runner import Precision
+from facedet_fast.detector.gpu_network import GpuNetwork, Workspace, split_heads
+from facedet_fast.detector.images import ImageSource, is_tensor, load_pixels
+from facedet_fast.detector.plan import Plan
+from facedet_fast.detector.pyramid import Level, Pyramid, pyramid_for
+from facedet_fast.detector.workers import kernel_threads
+
+# The most that a batch holds: 54 images of 640x480. A larger image goes alone, and nothing of its
+# pass is kept.
+BATCH_PIXELS = 1 << 24
+# Shapes of batch whose launches or graphs are remembered. They share their memory.
+KEPT_PASSES = 32
+
+Faces = tuple[np.ndarray, np.ndarray]  # boxes and scores
+
+
+class Prepared(NamedTuple):
+    """An image at the size of its first level."""
+
+    pixels: np.ndarray | Tensor  # uint8: an array of RGB or RGBX, or [H,W,3] on the device
+    pyramid: Pyramid
+    width: int
+    height: int
+
+
+class GpuRunner:
+    """Runs on the calling thread's stream. `device` may be the CPU, in Triton's interpreter."""
+
+    def __init__(self, plan: Plan, precision: Precision, device: torch.device) -> None:
+        self._on_gpu = device.type == "cuda"
+        if self._on_gpu and device.index is None:  # each thread has its own current device
+            device = torch.device("cuda", torch.cuda.current_device())
+        self.precision = "float32" if precision == "float32" else "float16"
+        self._device = device
+        self._heads = tuple(plan.grids[name] for name in plan.heads)
+        self._network = GpuNetwork(plan, getattr(torch, self.precision), device)
+        self._workspace = Workspace(device)
+        new_pass = partial(self._network.new_pass, workspace=self._workspace)
+        self._kept_pass = lru_cache(KEPT_PASSES)(new_pass)
+        self._lock = threading.Lock()  # while it is free, nothing on the device uses the workspace
+
+    def prepare(
+        self, image: ImageSource, bgr: bool, step_for: Callable[[int, int], float]
+    ) -> Prepared:
+        """Do the host's share of the work. `step_for` a height and width is the first level's."""
+        pixels: np.ndarray | Tensor
+        if is_tensor(image) and (image.dtype, image.device.type) == (
+            torch.uint8,
+            self._device.type,
+        ):
+            pixels = _rgb_view(image, bgr).to(self._device)
+        else:
+            pixels = load_pixels(image, bgr=bgr)
+        height, width = pixels.shape[:2]
+        step = step_for(height, width)
+        pyramid = pyramid_for(height, width, step, self._heads)
+        # At a step of 1, `resample` still packs strided pixels faster than NumPy does.
+        is_ready = step == 1 and (isinstance(pixels, Tensor) or pixels.flags.c_contiguous)
+        if pyramid.levels and not is_ready:
+            on_host = pixels.cpu().numpy() if isinstance(pixels, Tensor) else pixels
+            pixels = _core.resample(on_host, pyramid.levels[0], kernel_threads())
+        return Prepared(pixels, pyramid, width, height)
+
+    def detect_all(self, images: Iterable[Prepared], threshold: float) -> Iterator[Faces]:
+        """Yield the faces in each image, in order. Only a batch's worth is held at a time."""
+        for held in _handfuls(images):
+            alike = defaultdict(list)
+            for nth, image in enumerate(held):
+                on_device = isinstance(image.pixels, Tensor)
+                alike[image.pyramid.levels, image.pixels.shape, on_device].append(nth)
+            found = {}
+            for members in alike.values():
+                heads = self.heads([held[nth] for nth in members])
+                for row, nth in enumerate(members):
+                    _, pyramid, width, height = held[nth]
+                    own = [head[row] for head in heads]
+                    found[nth] = _core.find_faces(own, pyramid.geometry, width, height, threshold)
+            yield from (found[nth] for nth in range(len(held)))
+
+    def heads(self, batch: Sequence[Prepared]) -> list[np.ndarray]:
+        """Return [B,rows,columns,5] by level and then by head, for images of one size and kind."""
+        levels = batch[0].pyramid.levels
+        if not levels:
+            return []
+        # Memory that was made in inference mode could not be written by a later call outside it.
+        with torch.cuda.device(self._device if self._on_gpu else -1), torch.inference_mode(False):
+            pixels = self._staged([image.pixels for image in batch])
+            with self._lock:
+                try:
+                    heads = self._enqueue(pixels, levels)
+                finally:
+                    if self._on_gpu:
+                        torch.cuda.current_stream().synchronize()
+        return [head.numpy() for head in heads]
+
+    def _staged(self, images: list) -> Tensor | list[Tensor]:
+        if isinstance(images[0], Tensor):
+            return images
+        staged = self._pinned((len(images), *images[0].shape), torch.uint8)
+        np.stack(images, out=staged.numpy())
+        return staged
+
+    def _enqueue(self, pixels: Tensor | list[Tensor], levels: tuple[Level, ...]) -> list[Tensor]:
+        """Return the heads in host memory, where they arrive when the stream has finished."""
+        if len(pixels) * levels[0].rows * levels[0].columns <= BATCH_PIXELS:
+            workspace, forward = self._workspace, self._kept_pass(len(pixels), levels)
+        else:
+            workspace = Workspace(self._device)
+            forward = self._network.new_pass(len(pixels), levels, workspace)
+        if isinstance(pixels, list):
+            torch.stack(pixels, out=forward.pixels)
+        elif pixels.shape == forward.pixels.shape:
+            forward.pixels.copy_(pixels, non_blocking=True)
+        else:
+            words = workspace.take("RGBX", pixels.shape, torch.uint8)
+            forward.pixels.copy_(words.copy_(pixels, non_blocking=True)[..., :3])
+        forward.run()
+        flat = self._pinned(forward.flat.shape, torch.float32)
+        return split_heads(flat.copy_(forward.flat, non_blocking=True), forward.head_shapes)
+
+    def _pinned(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """The call's own buffer. torch recycles it only when the copies that use it have ended."""
+        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=self._on_gpu)
+
+
+def _rgb_view(image: Tensor, bgr: bool) -> Tensor:
+    """As `load_pixels`, on the tensor's own device."""
+    load_pixels(torch.empty((), dtype=torch.uint8, device="cpu").expand(image.shape))  # its checks
+    planes = (image if image.ndim == 3 else image[None])[:3].expand(3, -1, -1)
+    return (planes.flip(0) if bgr else planes).permute(1, 2, 0)
+
+
+def _handfuls(images: Iterable[Prepared]) -> Iterator[list[Prepared]]:
+    """Cut the images into runs of at most BATCH_PIXELS, or of one image."""
+    held: list[Prepared] = []
+    total = 0
+    for image in images:
+        area = image.pixels.shape[0] * image.pixels.shape[1]
+        if held and total + area > BATCH_PIXELS:
+            yield held
+            held, total = [], 0
+        held.append(image)
+        total += area
+    if held:
+        yield held

@@ -1,0 +1,300 @@
+"""`Detector(device="cuda")`: on a GPU if there is one, and else in Triton's interpreter."""
+
+import gc
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import facedet_fast
+from facedet_fast import _core
+from facedet_fast.detector import Detector, devices
+from facedet_fast.detector.layers import IMAGE, Layer, default_layers
+from facedet_fast.detector.networks import load_network
+from facedet_fast.detector.plan import Plan
+from facedet_fast.detector.single_stage import SingleStageNetwork
+from facedet_fast.detector.weights import SINGLE_STAGE, read_weights, write_weights
+from facedet_fast.detector.workers import map_in_order
+from facedet_fast.training.export import export_single_stage
+
+pytest.importorskip("triton")
+from facedet_fast.detector import gpu_network, gpu_runner
+from facedet_fast.kernels import graph, launch
+
+HAS_GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
+needs_a_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+
+TINY = [
+    Layer("stem", IMAGE, 16, kernel=2, stride=16),
+    Layer("head16", "stem", 5, kernel=1, kind="head"),
+]
+# Every kind of layer and shortcut that a backbone brings, and a stem that pads.
+BACKBONE = [
+    Layer("stem", IMAGE, 8, kernel=3, stride=4),
+    Layer("pool", "stem", 8, stride=2, kind="pool"),
+    Layer("across", "pool", 16, kernel=1, stride=2, kind="linear"),
+    Layer("inner", "pool", 16, stride=2),
+    Layer("stage16", "inner", 16, shortcut="across"),
+    Layer("head16", "stage16", 5, kernel=1, kind="head"),
+    Layer("merged8", "pool", 16, kernel=1, shortcut="stage16"),
+    Layer("head8", "merged8", 5, kernel=1, kind="head"),
+]
+
+
+@pytest.fixture(autouse=True)
+def _interpret_without_a_gpu(monkeypatch):
+    if not HAS_GPU:
+        monkeypatch.setattr(devices, "checked_device", lambda name: DEVICE)
+
+
+@pytest.fixture
+def weights_of(tmp_path):
+    """Writes random weights whose features stay near 1, and half of whose cells hold a face."""
+
+    def write(layers):
+        network = SingleStageNetwork(layers)
+        for module in network.modules():
+            if isinstance(module, torch.nn.Conv2d):
+                torch.nn.init.normal_(module.weight, std=module.weight[0].numel() ** -0.5)
+            if isinstance(module, torch.nn.BatchNorm2d):
+                module.running_mean.normal_(std=0.2)
+                module.running_var.uniform_(0.5, 1.5)
+            if getattr(module, "bias", None) is not None:
+                torch.nn.init.normal_(module.bias, std=0.2)
+        header, tensors = export_single_stage(network.eval(), [torch.rand(1, 3, 32, 32) * 255])
+        write_weights(tmp_path / "weights", {"architecture": SINGLE_STAGE, **header}, tensors)
+        return tmp_path / "weights"
+
+    return write
+
+
+@pytest.fixture
+def tiny(weights_of):
+    path = weights_of(TINY)
+    return lambda device="cuda", **options: Detector(
+        path, device=device, **{"threshold": 0.05, "precision": "float32", **options}
+    )
+
+
+@pytest.fixture
+def calls_of(monkeypatch):
+    """Lists the arguments of each call of a function, which still runs."""
+
+    def watch(owner, name):
+        calls, function = [], getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(a) or function(*a, **k))
+        return calls
+
+    return watch
+
+
+def noise(rows, columns, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, (rows, columns, 3), np.uint8)
+
+
+def planes(array):
+    return torch.tensor(array).permute(2, 0, 1).contiguous().to(DEVICE)
+
+
+def assert_alike(faces, expected, pixels=0.0):
+    assert len(expected) > 0
+    for name, error in ("boxes", pixels), ("scores", pixels / 100):
+        ours, theirs = (torch.as_tensor(getattr(one, name)).cpu() for one in (faces, expected))
+        torch.testing.assert_close(ours, theirs, rtol=0, atol=error)
+
+
+@pytest.mark.parametrize(
+    ("layers", "size", "precision", "error"),
+    [
+        (default_layers(), (21, 37), "auto", 1e-2),
+        (BACKBONE, (35, 21), "auto", 1e-2),
+        (BACKBONE, (35, 21), "float32", 1e-5),
+        (TINY, (211, 205), "float32", 1e-5),
+    ],
+    ids=["default", "backbone", "backbone in float32", "two levels"],
+)
+def test_heads_equal_the_plain_modules(weights_of, layers, size, precision, error):
+    weights = read_weights(weights_of(layers))
+    runner = gpu_runner.GpuRunner(Plan.of_weights(weights), precision, DEVICE)
+    images = [noise(*size, seed) for seed in range(2)]
+    batch = [runner.prepare(image, False, lambda *_: 1.0) for image in images]
+    network, expected = load_network(weights).requires_grad_(False), []
+    for level in batch[0].pyramid.levels:
+        images = [_core.resample(image, level, 1)[..., :3] for image in images]
+        expected += network(torch.tensor(np.stack(images)).permute(0, 3, 1, 2).float())
+    assert len(expected) == 2
+    for head, wanted in zip(runner.heads(batch), expected, strict=True):
+        np.testing.assert_allclose(head, wanted.permute(0, 2, 3, 1), rtol=0, atol=error)
+
+
+@pytest.mark.parametrize("min_face", [None, 9, 20])
+def test_a_mixed_list_gives_the_cpus_faces_in_order(tiny, min_face):
+    # The last two have the same first level where the step is 20 / 12.
+    images = [noise(40, 56), noise(48, 32), noise(40, 56, 1), noise(40, 57), noise(41, 57)]
+    images += [planes(images[0]), Image.fromarray(images[2])]
+    found, expected = (tiny(device, min_face=min_face)(images) for device in ("cuda", "cpu"))
+    for faces, wanted in zip(found, expected, strict=True):
+        assert_alike(faces, wanted, 0.01)
+        assert type(faces.boxes) is type(wanted.boxes)
+    assert found[-2].boxes.device == images[-2].device
+
+
+def test_a_list_is_batched_by_size_within_a_limit(tiny, calls_of, monkeypatch):
+    monkeypatch.setattr(gpu_runner, "BATCH_PIXELS", 3 * 16 * 32)
+    batches = calls_of(gpu_runner.GpuRunner, "heads")
+    tiny()([noise(16, 32), noise(32, 16), noise(16, 32), noise(64, 64), noise(16, 32)])
+    assert [len(batch) for _, batch in batches] == [2, 1, 1, 1]
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 800)])
+def test_an_image_too_small_for_any_level(tiny, shape):
+    assert [faces.boxes.shape for faces in tiny()([noise(*shape)] * 2)] == [(0, 4)] * 2
+    assert tiny()([]) == []
+
+
+def test_a_byte_tensor_stays_on_its_device(tiny, calls_of):
+    detector, image = tiny(), noise(32, 48)
+    colour, grey, tensor = detector(image), detector(image[..., 0]), planes(image)
+    resampled = calls_of(_core, "resample")
+    loaded = calls_of(gpu_runner, "load_pixels")
+    assert_alike(detector(tensor), colour)
+    assert_alike(detector(torch.cat([tensor.flip(0), tensor[:1]]), bgr=True), colour)
+    assert_alike(detector(tensor[0]), grey)
+    assert resampled == []
+    assert [seen.untyped_storage().nbytes() for (seen,) in loaded] == [1] * 3
+    assert_alike(detector(tensor / 255), colour)
+    with pytest.raises(ValueError, match=r"must be \[C,H,W\].*got shape \(32, 48, 3\)"):
+        detector(tensor.permute(1, 2, 0))
+
+
+def test_results_do_not_depend_on_earlier_calls(tiny, monkeypatch):
+    monkeypatch.setattr(gpu_runner, "BATCH_PIXELS", 4000)
+    images = [noise(32, 32), noise(48, 64), noise(32, 32, 1), noise(80, 80), noise(32, 32, 2)]
+    detector = tiny()
+    with torch.inference_mode():
+        found = [detector(images[0])]
+    found += [detector(image) for image in images[1:]]
+    for faces, image in zip(found, images, strict=True):
+        assert_alike(faces, tiny()(image))
+
+
+def test_threads_workers_and_a_pickled_copy_give_the_serial_results(tiny):
+    detector, images = tiny(), [noise(32, 32 + 16 * (seed % 2), seed) for seed in range(5)]
+    expected = [tiny()(image) for image in images]
+    facedet_fast.set_num_threads(4)
+    with ThreadPoolExecutor(5) as pool:
+        found = [*pool.map(detector, images), *map_in_order(detector, images)]
+    found += map(pickle.loads(pickle.dumps(detector)), images)
+    for faces, serial in zip(found, expected * 3, strict=True):
+        assert_alike(faces, serial)
+
+
+def test_many_sizes_leave_few_passes_and_little_memory(tiny, calls_of, monkeypatch):
+    monkeypatch.setattr(gpu_runner, "KEPT_PASSES", 4)
+    monkeypatch.setattr(launch.Launch, "__call__", lambda *_: None)
+    monkeypatch.setattr(_core, "find_faces", lambda *_: (None, None))
+    detector = tiny()
+    for side in range(100, 200):
+        detector(noise(side, side))
+    gc.collect()
+    passes = [one for one in gc.get_objects() if type(one) is gpu_network.Pass]
+    assert len(passes) == 4
+    assert len({one.pixels.data_ptr() for one in passes}) == 1
+
+
+def test_a_pass_only_launches_and_always_the_same(weights_of, monkeypatch):
+    """What a graph needs: any call into torch could allocate, or wait."""
+    network = gpu_network.GpuNetwork(
+        Plan.of_weights(read_weights(weights_of(BACKBONE))), torch.float16, DEVICE
+    )
+    levels = [gpu_network.Level(800, 800, 1), gpu_network.Level(200, 200, 4)]
+    forward, seen = network.new_pass(2, levels, gpu_network.Workspace(DEVICE)), []
+
+    def note(bound, *tensors):
+        seen.append((bound, [tensor.data_ptr() for tensor in tensors if tensor is not None]))
+
+    class NoTorch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, *_):
+            raise AssertionError(function)
+
+    monkeypatch.setattr(launch.Launch, "__call__", note)
+    with NoTorch():
+        forward.run._work()
+        forward.run._work()
+    launches = 2 * len(BACKBONE) + 1
+    assert len(seen) == 2 * launches
+    assert seen[:launches] == seen[launches:]
+
+
+def test_a_shortcut_that_does_not_cover_its_layer_is_refused(weights_of):
+    even = Layer("even", "stem", 8, kernel=4, stride=4)
+    layers = [BACKBONE[0], even, Layer("odd", "stem", 8, stride=4, shortcut="even")]
+    path = weights_of([*layers, Layer("head16", "odd", 5, kernel=1, kind="head")])
+    with pytest.raises(ValueError, match="shortcut of layer 'odd'"):
+        Detector(path, device="cuda")(noise(36, 36))
+
+
+def test_precisions(tiny):
+    assert (tiny(precision="auto").precision, tiny().precision) == ("float16", "float32")
+    with pytest.raises(ValueError, match=r"int8.*on the CPU"):
+        tiny(precision="int8")
+
+
+@needs_a_gpu
+@pytest.mark.parametrize(("precision", "pixels"), [("float32", 0.02), ("auto", 1.0)])
+@pytest.mark.parametrize("size", [(512, 600), (6532, 7655)], ids=["small", "50 megapixels"])
+def test_the_shipped_model_finds_the_cpus_faces(portrait, size, precision, pixels):
+    picture = portrait.resize(size)
+    expected = Detector(precision="float32")(picture)
+    detector = Detector(device="cuda", precision=precision)
+    for _ in "launched", "captured", "replayed":
+        faces = detector(picture)
+        np.testing.assert_allclose(faces.boxes, expected.boxes, atol=pixels * size[0] / 512)
+        np.testing.assert_allclose(faces.scores, expected.scores, atol=pixels / 100)
+    assert len(expected) > 0
+
+
+@needs_a_gpu
+def test_only_a_repeated_shape_is_captured(tiny, calls_of):
+    captures, detector = calls_of(graph, "capture"), tiny()
+    detector([noise(side, side) for side in range(32, 100)])
+    assert captures == []
+    for seed in range(4):
+        assert_alike(detector(noise(300, 300, seed)), tiny()(noise(300, 300, seed)))
+    assert len(captures) == 1
+
+
+@needs_a_gpu
+def test_memory_stops_growing(tiny):
+    detector, reserved = tiny(), []
+    for first in 400, 440, 480:
+        for side in range(first, first + 40):
+            detector(noise(side, 600))
+            detector(noise(side, 600))
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[2] - reserved[1] <= 2 << 20
+
+
+@needs_a_gpu
+def test_tensors_are_read_after_earlier_work_on_the_current_stream(tiny):
+    detector, image = tiny(), planes(noise(64, 64))
+    expected, late = detector([image, image / 255]), torch.zeros_like(image)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        found = detector([late.copy_(image), late / 255])
+    for faces, wanted in zip(found, expected, strict=True):
+        assert_alike(faces, wanted)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_second_gpu_serves_other_threads_and_the_first_gpus_tensors(tiny):
+    images = [planes(noise(64, 64))] * 3
+    with ThreadPoolExecutor(2) as pool:
+        for faces in pool.map(tiny("cuda:1"), images):
+            assert_alike(faces, tiny()(images[0]), 0.01)
