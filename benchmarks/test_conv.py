@@ -6,9 +6,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from benchmarks.peers import CONV
-from benchmarks.workloads import LAYERS
 from facedet_fast import im2col, swap_convolutions
+from facedet_fast.profiling.peers import CONV
+from facedet_fast.profiling.workloads import LAYERS
 
 FORMATS = {"NCHW": torch.contiguous_format, "channels_last": torch.channels_last}
 

@@ -5,9 +5,10 @@ import pytest
 import torch
 
 import facedet_fast
-from benchmarks.peers import IOU, as_tensors
-from benchmarks.workloads import make_boxes
+from benchmarks.peers import IOU
 from facedet_fast import reference
+from facedet_fast.profiling.peers import as_tensors
+from facedet_fast.profiling.workloads import make_boxes
 
 SHAPES = [(100, 100), (20_000, 7), (7, 20_000), (1000, 1000), (3001, 3001)]
 

@@ -5,9 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from benchmarks.peers import BATCHED_NMS, NMS, as_tensors
-from benchmarks.workloads import detector_candidates, make_boxes
+from benchmarks.peers import BATCHED_NMS, NMS
+from benchmarks.workloads import detector_candidates
 from facedet_fast import batched_nms, fast_nms
+from facedet_fast.profiling.peers import as_tensors
+from facedet_fast.profiling.workloads import make_boxes
 from tests.ops.nms_oracle import oracle_nms, per_class_nms
 
 CASES = [

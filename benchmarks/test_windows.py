@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from facedet_fast.detector.networks import lab_network, load_network
-from facedet_fast.reports.sample import sample_photograph
-from facedet_fast.reports.window_cost import (
+from facedet_fast.profiling.window_cost import (
     BATCHED,
     LAB_SCALES,
     ONE_AT_A_TIME,
@@ -16,6 +15,7 @@ from facedet_fast.reports.window_cost import (
     score_levels,
     scorers,
 )
+from facedet_fast.reports.sample import sample_photograph
 
 NETWORKS = {
     "lab": lab_network,

@@ -2,7 +2,7 @@
 
 import torch
 
-from benchmarks.workloads import LAYERS, make_boxes
+from facedet_fast.profiling.workloads import LAYERS, make_boxes
 
 # Each layer is a compilation for every precision and format, so these stand for the rest.
 _CHOSEN = (

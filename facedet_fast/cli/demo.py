@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from facedet_fast.cli.detect import describe
 
 if TYPE_CHECKING:
-    from facedet_fast.reports.window_cost import Cost
+    from facedet_fast.profiling.window_cost import Cost
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -24,9 +24,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     from facedet_fast.detector import Detector
     from facedet_fast.detector.networks import lab_network
+    from facedet_fast.profiling.window_cost import LAB_SCALES, compare_methods, lab_levels
     from facedet_fast.reports.drawing import draw_faces, save_as_new_file
     from facedet_fast.reports.sample import sample_photograph
-    from facedet_fast.reports.window_cost import LAB_SCALES, compare_methods, lab_levels
     from facedet_fast.training.allocator import keep_freed_memory
 
     picture = sample_photograph()

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.workloads import LAYERS
 from facedet_fast import col2im, conv2d_unfold, im2col, reference, set_num_threads
+from facedet_fast.profiling.workloads import LAYERS
 
 FORMATS = [torch.contiguous_format, torch.channels_last]
 # (groups, inputs and outputs of each): every operand form of the GEMM, and ragged channel counts.

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torchvision import ops
 
-from benchmarks.workloads import BOX_LAYOUTS, make_boxes
 from facedet_fast import batched_nms, fast_nms, padded_nms, reference, set_num_threads, soft_nms
+from facedet_fast.profiling.workloads import BOX_LAYOUTS, make_boxes
 from tests.ops.nms_oracle import oracle_nms, per_class_nms
 
 THRESHOLDS = st.sampled_from([0, 1e-6, 0.25, 0.3, 1 / 3, 0.45, 0.5, 0.7, 0.99, 1]) | st.floats(0, 1)

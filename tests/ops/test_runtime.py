@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import facedet_fast
-from benchmarks.workloads import LAYERS, make_boxes
+from facedet_fast.profiling.workloads import LAYERS, make_boxes
 
 PRELUDE = """
 import os, signal, sys

@@ -7,9 +7,9 @@ from torch import nn
 from torchvision.models import detection
 
 import facedet_fast
-from benchmarks.workloads import make_boxes
 from facedet_fast import Conv2dUnfold, conv2d_unfold, swap_convolutions
 from facedet_fast.ops.library import OPS
+from facedet_fast.profiling.workloads import make_boxes
 from tests.ops.nms_oracle import per_class_nms
 
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from facedet_fast.detector.networks import lab_network
+from facedet_fast.profiling.window_cost import LAB_SCALES, compare_methods, lab_levels
 from facedet_fast.reports.sample import sample_photograph
-from facedet_fast.reports.window_cost import LAB_SCALES, compare_methods, lab_levels
 
 LAB_MULTIPLY_ADDS = 16 * 16 * 32 * 27 + 8 * 8 * 64 * 288 + 64
 
