@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -6,6 +8,7 @@ from facedet_fast.training.allocator import keep_freed_memory
 
 def pytest_addoption(parser):
     parser.addoption("--threads", type=int, help="for torch, and so for facedet_fast")
+    parser.addoption("--yunet", type=Path, help="the folder of YuNet's ONNX files")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -23,6 +23,7 @@ struct Kernels {
 struct InstructionSet : Kernels<float>, Kernels<double> {
   const char* name;
   bool (*has_byte_dot)();
+  void (*conv2d_half)(const HalfConvProblem&);
   void (*resample)(const Pixels&, const Resampling&, uint32_t* to, int threads);
   void (*run_network)(const NetworkProblem&);
   View<Face, 1> (*find_faces)(const FacesProblem&, Scratch&);

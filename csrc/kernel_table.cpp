@@ -14,7 +14,8 @@ constexpr Kernels<T> kKernels = {
     conv2d<T>, conv2d_weight_grad<T>, im2col<T>,  col2im<T>,       pool2d<T>};
 
 extern const InstructionSet kInstructionSet = {
-    kKernels<float>, kKernels<double>, FACEDET_NAME_OF(FACEDET_ISA), has_byte_dot, resample,
+    kKernels<float>, kKernels<double>, FACEDET_NAME_OF(FACEDET_ISA),
+    has_byte_dot,    conv2d_half,      resample,
     run_network,     find_faces};
 
 }  // namespace facedet::FACEDET_ISA

@@ -30,6 +30,7 @@ void col2im(const ColumnsProblem<T>& problem);
 template <class T>
 void pool2d(const PoolProblem<T>& problem);
 
+void conv2d_half(const HalfConvProblem& problem);
 // Writes RGBX words [rows, columns].
 void resample(const Pixels& image, const Resampling& resampling, uint32_t* to, int threads);
 void run_network(const NetworkProblem& problem);

@@ -119,6 +119,12 @@ struct ConvProblem {
   const Quantization* quantization;  // or null
 };
 
+struct HalfConvProblem {
+  Image<int16_t> output, input;  // the bits of float16 or bfloat16 numbers
+  bool is_bfloat;
+  ConvProblem<float> rest;  // but for its images; with no tables
+};
+
 template <class T>
 struct ColumnsProblem {
   View<T, 6> patches;  // contiguous [B, C, KH, KW, OH, OW]
@@ -173,6 +179,7 @@ struct NetworkProblem {
   const View<float, 3>* heads;  // contiguous [rows, columns, channels], by level and then by head
   Index band_pixels;            // how much of the first level to hold at a time
   int threads;
+  double* seconds;  // or null; gains each layer's time, and after them that of making the levels
 };
 
 // Cell (y, x) of a head is at (centre + x * stride, centre + y * stride) in the image.

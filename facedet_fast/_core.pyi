@@ -71,6 +71,20 @@ def conv2d(
     threads: int,
     /,
 ) -> None: ...
+def conv2d_half(
+    out: _Buffer,
+    input: _Buffer,
+    weight: _Buffer,
+    bias: _Buffer | None,
+    rows: _Axis,
+    columns: _Axis,
+    activation: int,
+    allow_winograd: bool,
+    threads: int,
+    is_bfloat: bool,
+    /,
+) -> None: ...
+def try_box_convert(boxes: object, source: int, target: int, threads: int, /) -> _Array | None: ...
 def conv2d_weight_grad(
     out: _Buffer, input: _Buffer, grad_output: _Buffer, rows: _Axis, columns: _Axis, threads: int, /
 ) -> None: ...
@@ -95,6 +109,9 @@ class Network:
     def heads(
         self, image: _Array, levels: tuple, band_pixels: int, threads: int, /
     ) -> list[_Array]: ...
+    def seconds(
+        self, image: _Array, levels: tuple, band_pixels: int, threads: int, /
+    ) -> list[float]: ...
     def detect(
         self,
         image: _Array,

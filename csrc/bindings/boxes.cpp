@@ -203,6 +203,29 @@ py::object try_box_iou(py::handle boxes1, py::handle boxes2, int threads) {
   });
 }
 
+// As try_nms. The formats are numbered xyxy, xywh, cxcywh.
+py::object try_box_convert(py::handle boxes, int source, int target, int /*threads*/) {
+  return with_kernels_for(boxes, 2, [&](auto zero, const auto&) -> py::object {
+    using T = decltype(zero);
+    if (!holds<T>(boxes, 2)) return py::none();
+    const auto [data, size, stride] = view_of<const T, 2>(boxes);
+    if (size[1] != 4) return py::none();
+    py::array out = new_array<T>(size[0], Index{4});
+    T* to = static_cast<T*>(out.mutable_data());
+    for (Index i = 0; i < size[0]; ++i) {
+      for (int axis = 0; axis < 2; ++axis) {
+        const T* from = data + i * stride[0] + axis * stride[1];
+        const T a = from[0], b = from[2 * stride[1]];
+        const T low = source == 2 ? a - b / 2 : a;
+        const T high = source == 0 ? b : source == 1 ? a + b : a + b / 2;
+        to[4 * i + axis] = target == 2 ? (low + high) / 2 : low;
+        to[4 * i + axis + 2] = target == 0 ? high : high - low;
+      }
+    }
+    return out;
+  });
+}
+
 void match_boxes(py::handle index, py::handle iou, py::handle candidates, py::handle truth,
                  int threads) {
   with_kernels_for(candidates, 2, [&](auto zero, const auto& kernels) {
@@ -226,6 +249,7 @@ void bind_boxes(py::module_& module) {
   module.def("padded_nms", padded_nms);
   module.def("soft_nms", soft_nms);
   module.def("try_box_iou", try_box_iou);
+  module.def("try_box_convert", try_box_convert);
   module.def("box_iou", box_iou);
   module.def("box_iou_grad", box_iou_grad);
   module.def("match_boxes", match_boxes);

@@ -38,11 +38,11 @@ View<T, 5> grouped_weight(py::handle weight, Index channels) {
 }
 
 template <class T>
-ConvProblem<T> conv_problem(py::handle output, py::handle input, py::handle weight,
+ConvProblem<T> conv_problem(const Image<T>& output, const Image<T>& input, py::handle weight,
                             const py::tuple& rows, const py::tuple& columns, int threads) {
   ConvProblem<T> problem{};
-  problem.output = view_of<T, 4>(output);
-  problem.input = view_of<T, 4>(input);
+  problem.output = output;
+  problem.input = input;
   problem.weight = grouped_weight<T>(weight, problem.input.size[kChannel]);
   const Index *size = problem.weight.size, *out = problem.output.size, *in = problem.input.size;
   require(has_elements(problem.output) && has_elements(problem.weight) &&
@@ -56,28 +56,50 @@ ConvProblem<T> conv_problem(py::handle output, py::handle input, py::handle weig
   return problem;
 }
 
+template <class T>
+void set_epilogue(ConvProblem<T>& problem, py::handle bias, int activation, bool allow_winograd) {
+  if (!bias.is_none()) {
+    const auto view = contiguous_view_of<const T, 1>(bias);
+    require(view.size[0] == problem.output.size[kChannel]);
+    problem.bias = view.data;
+  }
+  problem.activation = Activation(activation);
+  problem.allow_winograd = allow_winograd;
+}
+
 void conv2d(py::handle out, py::handle input, py::handle weight, py::handle bias,
             const py::tuple& rows, const py::tuple& columns, int activation, bool allow_winograd,
             int threads) {
   with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
     using T = decltype(zero);
-    ConvProblem<T> problem = conv_problem<T>(out, input, weight, rows, columns, threads);
-    if (!bias.is_none()) {
-      const auto view = contiguous_view_of<const T, 1>(bias);
-      require(view.size[0] == problem.output.size[kChannel]);
-      problem.bias = view.data;
-    }
-    problem.activation = Activation(activation);
-    problem.allow_winograd = allow_winograd;
+    ConvProblem<T> problem =
+        conv_problem<T>(view_of<T, 4>(out), view_of<T, 4>(input), weight, rows, columns, threads);
+    set_epilogue(problem, bias, activation, allow_winograd);
     without_gil(kernels.conv2d, problem);
   });
+}
+
+// `out` and `input` are viewed as int16. The weight and the bias are float32.
+void conv2d_half(py::handle out, py::handle input, py::handle weight, py::handle bias,
+                 const py::tuple& rows, const py::tuple& columns, int activation,
+                 bool allow_winograd, int threads, bool is_bfloat) {
+  HalfConvProblem problem{view_of<int16_t, 4>(out), view_of<int16_t, 4>(input), is_bfloat, {}};
+  const auto sized_as = [](const Image<int16_t>& half) {
+    return Image<float>{nullptr, {half.size[0], half.size[1], half.size[2], half.size[3]}, {}};
+  };
+  problem.rest = conv_problem(sized_as(problem.output), sized_as(problem.input), weight, rows,
+                              columns, threads);
+  require(!problem.rest.rows.table);
+  set_epilogue(problem.rest, bias, activation, allow_winograd);
+  without_gil(active_instruction_set().conv2d_half, problem);
 }
 
 void conv2d_weight_grad(py::handle out, py::handle input, py::handle grad_output,
                         const py::tuple& rows, const py::tuple& columns, int threads) {
   with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
     using T = decltype(zero);
-    const ConvProblem<T> problem = conv_problem<T>(grad_output, input, out, rows, columns, threads);
+    const ConvProblem<T> problem = conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(input),
+                                                   out, rows, columns, threads);
     View<T, 5> inputs_last = problem.weight;
     std::rotate(inputs_last.size + kIn, inputs_last.size + kTapRow, inputs_last.size + 5);
     std::rotate(inputs_last.stride + kIn, inputs_last.stride + kTapRow, inputs_last.stride + 5);
@@ -138,6 +160,7 @@ void pool2d(py::handle out, py::handle input, py::handle row_table, py::handle c
 
 void bind_conv(py::module_& module) {
   module.def("conv2d", conv2d);
+  module.def("conv2d_half", conv2d_half);
   module.def("conv2d_weight_grad", conv2d_weight_grad);
   module.def("im2col", im2col);
   module.def("col2im", col2im);

@@ -93,6 +93,15 @@ class Network {
     return boxes_and_scores(without_gil([&] { return kernels_.find_faces(problem, scratch); }));
   }
 
+  std::vector<double> seconds(py::handle image, const py::tuple& given_levels, Index band_pixels,
+                              int threads) const {
+    Scratch scratch;
+    const std::vector<Resampling> levels = levels_of(given_levels);
+    std::vector<double> totals(layers_.size() + 1);
+    run(pixels_of(image), levels, take_heads(scratch, levels), band_pixels, threads, totals.data());
+    return totals;
+  }
+
  private:
   struct OwnedWeights : KeptWeights {
     ~OwnedWeights() { std::free(data); }
@@ -179,7 +188,7 @@ class Network {
   }
 
   void run(const Pixels& image, const std::vector<Resampling>& levels, const Heads& heads,
-           Index band_pixels, int threads) const {
+           Index band_pixels, int threads, double* seconds = nullptr) const {
     require(band_pixels > 0);
     NetworkProblem problem = problem_;
     problem.image = image;
@@ -188,6 +197,7 @@ class Network {
     problem.heads = heads.data();
     problem.band_pixels = band_pixels;
     problem.threads = threads;
+    problem.seconds = seconds;
     without_gil(kernels_.run_network, problem);
   }
 
@@ -227,6 +237,7 @@ void bind_detector(py::module_& module) {
   py::class_<Network>(module, "Network")
       .def(py::init<const py::tuple&, bool, float, float>())
       .def("heads", &Network::heads)
+      .def("seconds", &Network::seconds)
       .def("detect", &Network::detect);
   module.def("resample", resample);
   module.def("find_faces", find_faces);

@@ -1,5 +1,5 @@
 // IoU and its penalised forms, as matrices and as aligned pairs, and the best match of each box.
-#include "boxes/similarity.h"
+#include "boxes/sieve.h"
 #include "kernel_table.h"
 #include "scratch.h"
 #include "threads.h"
@@ -65,6 +65,57 @@ void fill_rows(T* out, Index pitch, const Box<T>* rows, const Measured<Vec<T>>* 
   if (at < width) fill_vector(at, width - at);
 }
 
+// Whether the box has an IoU of exactly 0 with any such box that it does not meet.
+template <class T>
+bool is_ordinary(const Box<T>& box) {
+  constexpr T kLimit = 1e18;
+  return (box.x1 > -kLimit) & (box.x1 <= box.x2) & (box.x2 < kLimit) & (box.y1 > -kLimit) &
+         (box.y1 <= box.y2) & (box.y2 < kLimit);
+}
+
+// In a large scene most pairs are apart. So this zeroes each row, and computes only the vectors
+// that the sieve finds. Returns how many rows it filled before that stopped paying.
+template <class T>
+Index fill_sparse(T* out, Index pitch, const Box<T>* rows, Index row_count, const Box<T>* columns,
+                  const Measured<Vec<T>>* strip, Index width) {
+  constexpr Index kSampledRows = 4, kMostInHundred = 25;
+  const Index vectors = ceil_div(width, kLanes<T>);
+  // At 1,000 columns of AVX-512 it only draws level, and at 3,001 it is twice as fast.
+  if (row_count < 200 || vectors < 96) return 0;
+  Index met = 0;
+  for (Index i = 0; i < kSampledRows; ++i) {
+    const BoxLanes<T> row = splat_box(rows[i * row_count / kSampledRows]);
+    for (Index v = 0; v < vectors; ++v) {
+      met += greater_bits<T>(intersection(row, strip[v].box), Vec<T>{}) != 0;
+    }
+  }
+  if (200 * met > kMostInHundred * kSampledRows * vectors)
+    return 0;  // the sieve passes about twice that
+  Box<T> bounds = columns[0];
+  for (const Box<T>* box = columns; box < columns + width; ++box) {
+    if (!is_ordinary(*box)) return 0;
+    bounds = {min(bounds.x1, box->x1), min(bounds.y1, box->y1), max(bounds.x2, box->x2),
+              max(bounds.y2, box->y2)};
+  }
+  Scratch scratch;
+  const Sieve<T> sieve(scratch, strip, vectors, bounds);
+  int32_t* found = scratch.take<int32_t>(vectors);
+  Index row = 0;
+  for (Index computed = 0; row < row_count && is_ordinary(rows[row]); ++row, out += pitch) {
+    if (100 * computed > kMostInHundred * (row + 32) * vectors) break;
+    const Measured<Vec<T>> box = splat_measured<IouKind::kIou>(rows[row]);
+    const Index count = sieve.sift(rows[row], found);
+    __builtin_memset(out, 0, width * sizeof(T));
+    for (Index i = 0; i < count; ++i) {
+      const Index at = found[i] * kLanes<T>;
+      store_first(out + at, similarity<IouKind::kIou>(box, strip[found[i]], T{}),
+                  lanes_before<T>(width, at));
+    }
+    computed += count;
+  }
+  return row;
+}
+
 template <IouKind Kind, class T>
 void fill_matrix(T* out, Index pitch, const Box<T>* rows, Index row_count, const Box<T>* columns,
                  Index width, T eps) {
@@ -81,7 +132,11 @@ void fill_matrix(T* out, Index pitch, const Box<T>* rows, Index row_count, const
       strip[i / kStep] = measure<Kind>(load_boxes(columns + left + i, count - i));
       negative_sizes |= greater_bits<T>(Vec<T>{}, strip[i / kStep].size);
     }
-    for (Index row = 0; row < row_count;) {
+    Index row = 0;
+    if constexpr (Kind == IouKind::kIou) {
+      row = fill_sparse(out + left, pitch, rows, row_count, columns + left, strip, count);
+    }
+    while (row < row_count) {
       // The union of a box that has an area with one that is not inverted is never zero.
       bool plain = kRows > 1 && !negative_sizes && row + kRows <= row_count;
       for (int i = 0; plain && i < kRows; ++i) plain = area(rows[row + i]) > 0;

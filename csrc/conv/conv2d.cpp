@@ -132,6 +132,25 @@ void im2col_gemm(const ConvProblem<T>& problem) {
   });
 }
 
+// A depthwise layer with several filters a channel is that many plain ones, which fill whole
+// vectors.
+template <class T>
+void convolve_by_filter(const ConvProblem<T>& problem) {
+  const Index groups = problem.weight.size[kGroup], filters = problem.weight.size[kOut];
+  Scratch scratch;
+  T* bias = problem.bias ? scratch.take<T>(groups) : nullptr;
+  for (Index nth = 0; nth < filters; ++nth) {
+    ConvProblem<T> plain = problem;
+    plain.output = slice(problem.output, kChannel, nth, groups, filters);
+    plain.weight.data += nth * problem.weight.stride[kOut];
+    plain.weight.size[kOut] = 1;
+    for (Index group = 0; bias && group < groups; ++group)
+      bias[group] = problem.bias[group * filters + nth];
+    plain.bias = bias;
+    im2col_gemm(plain);
+  }
+}
+
 }  // namespace
 
 template <class T>
@@ -144,6 +163,11 @@ void conv2d(const ConvProblem<T>& given) {
       if (winograd(problem)) return;
       problem.kept_weights = nullptr;  // they are in Winograd's form
     }
+  }
+  const Index* size = problem.weight.size;
+  if (size[kIn] == 1 && size[kOut] > 1 && size[kOut] <= kLanes<T> / 2 &&
+      size[kGroup] >= kLanes<T>) {
+    return convolve_by_filter(problem);
   }
   im2col_gemm(problem);
 }

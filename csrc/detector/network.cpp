@@ -1,4 +1,6 @@
 // Runs a plan's layers over an image pyramid, on the convolution kernels.
+#include <time.h>
+
 #include <new>
 
 #include "conv/copy.h"
@@ -134,12 +136,36 @@ void run_layer(const NetworkProblem& network, const Bands* levels, int nth) {
   });
 }
 
+// Adds the time since the last lap to one of `totals`. Without them, it reads no clock.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double* totals) : totals_(totals), last_(totals ? now() : 0) {}
+
+  void lap(int nth) {
+    if (!totals_) return;
+    const double start = last_;
+    last_ = now();
+    totals_[nth] += last_ - start;
+  }
+
+ private:
+  static double now() {
+    timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + 1e-9 * time.tv_nsec;
+  }
+
+  double* totals_;
+  double last_;
+};
+
 }  // namespace
 
 void run_network(const NetworkProblem& network) {
   if (network.level_count == 0) return;
   const Index bands =
       ceil_div(network.levels[0].rows * network.levels[0].columns, network.band_pixels);
+  Stopwatch stopwatch(network.seconds);
   Scratch scratch;
   Bands* levels = scratch.take<Bands>(network.level_count);
   Pixels image = network.image;
@@ -155,7 +181,11 @@ void run_network(const NetworkProblem& network) {
   }
   for (Index band = 0; band < bands; ++band) {
     for (int i = 0; i < network.level_count; ++i) levels[i].advance_to(band);
-    for (int nth = 0; nth < network.layer_count; ++nth) run_layer(network, levels, nth);
+    stopwatch.lap(network.layer_count);
+    for (int nth = 0; nth < network.layer_count; ++nth) {
+      run_layer(network, levels, nth);
+      stopwatch.lap(nth);
+    }
   }
 }
 

@@ -5,10 +5,10 @@ from typing import Literal, get_args
 import numpy as np
 
 from facedet_fast import _core
-from facedet_fast.detector.layers import IMAGE, PIXEL_MEAN, PIXEL_SCALE, LayerKind
+from facedet_fast.detector.layers import IMAGE, PIXEL_MEAN, PIXEL_SCALE, Layer, LayerKind
 from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.pyramid import Pyramid, pyramid_for
-from facedet_fast.detector.quantize import can_quantize, quantize
+from facedet_fast.detector.quantize import Quantized, can_quantize, quantize
 
 Precision = Literal["auto", "float32", "int8"]
 
@@ -41,6 +41,11 @@ class CpuRunner:
         """Return what `detect` decodes: [rows,columns,5] by level and then by head."""
         return self._network.heads(pixels, self.pyramid(pixels, step).levels, BAND_PIXELS, threads)
 
+    def seconds(self, pixels: np.ndarray, step: float, threads: int) -> list[float]:
+        """Time one pass: each layer over all the levels, and last the making of those levels."""
+        levels = self.pyramid(pixels, step).levels
+        return self._network.seconds(pixels, levels, BAND_PIXELS, threads)
+
     def pyramid(self, pixels: np.ndarray, step: float) -> Pyramid:
         return pyramid_for(pixels.shape[0], pixels.shape[1], step, self._heads)
 
@@ -50,12 +55,18 @@ def _native_layers(plan: Plan, quantized: bool) -> tuple[tuple, ...]:
     integers = quantize(plan) if quantized else {}
     native = []
     for layer in plan.layers:
-        weight, *vectors = integers.get(layer.name) or plan.folded.get(layer.name, [None])[:2]
-        if layer.source == IMAGE:  # it is read as RGBX
-            weight = np.concatenate([weight, np.zeros_like(weight[:, :1])], axis=1)
-        if quantized:  # four channels to an element
-            weight = weight.transpose(0, 2, 3, 1).copy().view(np.float32).transpose(0, 3, 1, 2)
+        arrays = () if layer.kind == "pool" else _arrays(layer, integers.get(layer.name), plan)
         wiring = index[layer.source], index[layer.shortcut or IMAGE], plan.enlarges_shortcut(layer)
         shape = layer.channels, layer.kernel, layer.stride, layer.padding
-        native.append((get_args(LayerKind).index(layer.kind), *wiring, *shape, weight, *vectors))
+        native.append((get_args(LayerKind).index(layer.kind), *wiring, *shape, *arrays))
     return tuple(native)
+
+
+def _arrays(layer: Layer, quantized: Quantized | None, plan: Plan) -> tuple:
+    weight, *vectors = quantized or plan.folded[layer.name][:2]
+    assert weight is not None
+    if layer.source == IMAGE:  # it is read as RGBX
+        weight = np.concatenate([weight, np.zeros_like(weight[:, :1])], axis=1)
+    if quantized:  # four channels to an element
+        weight = weight.transpose(0, 2, 3, 1).copy().view(np.float32).transpose(0, 3, 1, 2)
+    return weight, *vectors

@@ -10,7 +10,13 @@ import numpy as np
 
 from facedet_fast.detections import Detections
 from facedet_fast.detector.cpu_runner import CpuRunner, Precision
-from facedet_fast.detector.images import MAX_PIXELS, ImageSource, is_tensor, load_pixels
+from facedet_fast.detector.images import (
+    MAX_PIXELS,
+    ImageSource,
+    is_tensor,
+    load_pixels,
+    read_repeated_pictures,
+)
 from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.pyramid import SMALLEST_FACE
 from facedet_fast.detector.weights import SINGLE_STAGE, WeightsSource, read_weights
@@ -108,6 +114,7 @@ class Detector:
         return vars(self) | {"_runners": {}}  # they are packed for this machine
 
     def _detect_all(self, images: Sequence[ImageSource], bgr: bool) -> list[Detections]:
+        read_repeated_pictures(images)
         # A worker thread would read a CUDA tensor on its own stream, perhaps before it is written.
         each = map if any(is_tensor(one) and one.is_cuda for one in images) else map_in_order
         if not self._batches:

@@ -6,9 +6,8 @@ import io
 import os
 import struct
 import sys
-import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, TypeAlias, TypeGuard
@@ -22,8 +21,6 @@ if TYPE_CHECKING:
 ImageSource: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor"
 
 MAX_PIXELS = 80_000_000
-# A picture that is not yet read holds one open file, and threads may be given the same picture.
-_LOADING = threading.Lock()
 _DAMAGE = OSError, SyntaxError, EOFError, IndexError, RuntimeError, struct.error, zlib.error
 _COPIED_PIXELS = 1 << 21  # at a time, because `tobytes` holds its result twice
 _CONVERTED_PIXELS = 1 << 15  # at a time, so that their floats stay in the cache
@@ -70,9 +67,8 @@ def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
         raise ValueError(f"bgr=True is for arrays and tensors, got {type(source).__name__}")
     if isinstance(source, Image.Image):
         check_size(*source.size)
-        with _LOADING:
-            source.load()
-            is_upright = source.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        source.load()
+        is_upright = source.getexif().get(ExifTags.Base.Orientation, 1) == 1
         return _as_rgb(source if is_upright else ImageOps.exif_transpose(source))
     if isinstance(source, bytes | bytearray | memoryview):
         return _decode(io.BytesIO(source), "image bytes")
@@ -83,6 +79,16 @@ def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
         "image must be a path, encoded bytes, a PIL image, a NumPy array or a tensor, "
         f"got {type(source).__name__}"
     )
+
+
+def read_repeated_pictures(sources: Sequence[ImageSource]) -> None:
+    """Decode any PIL picture that is listed twice, or two threads would share its open file."""
+    seen = set()
+    for source in sources:
+        if isinstance(source, Image.Image) and id(source) in seen:
+            check_size(*source.size)
+            source.load()
+        seen.add(id(source))
 
 
 def files_in(folder: Path, *suffixes: str) -> list[Path]:

@@ -69,6 +69,7 @@ class Plan:
             layer.kind not in get_args(LayerKind)
             or (layer.source == IMAGE) != (layer is self.layers[0])
             or (shortcut.channels != channels or shortcut.stride not in (stride, 2 * stride))
+            or (layer.shortcut and layer.kind in ("head", "pool"))
             or (layer.kind == "head" and (channels != HEAD_CHANNELS or stride not in FACE_HEIGHTS))
         ):
             raise ValueError(f"layer {layer.name!r} cannot be run")

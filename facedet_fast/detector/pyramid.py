@@ -11,7 +11,7 @@ from facedet_fast.detector.layers import BOX_STRIDES, FACE_HEIGHTS, Grid
 
 # The height of the smallest faces that the network finds well.
 SMALLEST_FACE = 12
-_LEVEL_STEP = 4
+_LEVEL_STEP = 4  # the GPU's kernel needs a power of two
 # In a level's own pixels. A level takes over from the one before at the first height, and leaves
 # to the next one what is above the second.
 _TAKES_OVER, _HANDS_OVER = 30, 200

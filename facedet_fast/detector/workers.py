@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from facedet_fast.ops.runtime import get_num_threads
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Each holds a decoded photograph. Further threads go to the kernels instead.
 _MOST_WORKERS = 8

@@ -39,12 +39,13 @@ def cast(array: Array, dtype: str) -> Array:
     return array if array.dtype == target else array.to(target)
 
 
-def int64_bits(array: Array) -> Array:
+def bits(array: Array, dtype: str) -> Array:
+    """The same bits, as integers of the same size."""
     if isinstance(array, np.ndarray):
-        return array.view(np.int64)
+        return as_numpy(array).view(dtype)
     import torch
 
-    return array.view(torch.int64)
+    return array.resolve_neg().view(getattr(torch, dtype))
 
 
 def rounded_like(array: Array, value: float) -> float:

@@ -16,11 +16,13 @@ _MAX_PLANS = 4096
 
 
 def is_observed(torch: Any) -> bool:
-    """Whether a compiler, a tracer or a function transform is recording calls."""
-    return bool(
+    """Whether a compiler, a tracer, a profiler or a function transform is recording calls."""
+    native = torch._C
+    return (
         torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
+        or native._len_torch_dispatch_stack() > 0
+        or native._is_tracing()
+        or torch.autograd.profiler._is_profiler_enabled  # it names what the dispatcher sees
         or is_transformed(torch)
     )
 
@@ -71,21 +73,22 @@ def dispatch(compute: Callable[..., Any], *arguments: Any) -> Any:
     return library.run(compute, *arguments)
 
 
-def shortcut(kernel: Callable[..., Array], first: Array, second: Array, *options: Any) -> Array:
-    """Offer two plain CPU tensors to a kernel that takes them unchecked, or declines with None."""
+def shortcut(kernel: Callable[..., Array], arrays: Sequence[Array], *options: Any) -> Array:
+    """Offer plain CPU tensors to a kernel that takes them unchecked, or declines with None."""
     torch = sys.modules.get("torch")
-    if (
-        torch is None
-        or type(first) is not torch.Tensor
-        or type(second) is not torch.Tensor
-        or is_observed(torch)
-        or not (first.is_cpu and second.is_cpu)
-        or ((first.requires_grad or second.requires_grad) and torch.is_grad_enabled())
-        or first.is_neg()
-        or second.is_neg()
-    ):
+    if torch is None or type(arrays[0]) is not torch.Tensor or is_observed(torch):
         return None
-    result = kernel(torch.to_dlpack(first), torch.to_dlpack(second), *options, get_num_threads())
+    buffers = []
+    for array in arrays:
+        if (
+            type(array) is not torch.Tensor
+            or not array.is_cpu
+            or (array.requires_grad and torch.is_grad_enabled())
+            or array.is_neg()
+        ):
+            return None
+        buffers.append(torch.to_dlpack(array))
+    result = kernel(*buffers, *options, get_num_threads())
     return None if result is None else torch.from_numpy(result)
 
 

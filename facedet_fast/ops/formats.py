@@ -2,6 +2,9 @@
 
 import sys
 
+import numpy as np
+
+from facedet_fast._core import try_box_convert
 from facedet_fast.ops.arrays import (
     FLOAT_DTYPES,
     Array,
@@ -12,6 +15,7 @@ from facedet_fast.ops.arrays import (
 )
 from facedet_fast.ops.backends import Backend, check_backend
 from facedet_fast.ops.checks import check_arrays, check_choice
+from facedet_fast.ops.dispatch import shortcut
 
 _FORMATS = ("xyxy", "xywh", "cxcywh")
 _ROTATED_FORMATS = ("xywhr", "cxcywhr", "xyxyxyxy")
@@ -21,7 +25,7 @@ def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = 
     """Convert [...,4] boxes among "xyxy", "xywh" and "cxcywh", into a new array.
 
     Floats keep their dtype. Integers become float32 where "cxcywh" is involved, and otherwise at
-    least 32 bits wide. This is plain array arithmetic, the same on every backend.
+    least 32 bits wide. Every backend gives the same result. Differentiable.
     """
     check_arrays(boxes=boxes)
     check_backend(backend)
@@ -70,6 +74,14 @@ def _unwrap(name: str, boxes: Array, fmt: str, is_default: bool) -> tuple[Array,
 
 
 def _convert(boxes: Array, source: str, target: str) -> Array:
+    if source != target:
+        formats = _FORMATS.index(source), _FORMATS.index(target)
+        if type(boxes) is np.ndarray:
+            converted = try_box_convert(boxes, *formats, 1)
+        else:
+            converted = shortcut(try_box_convert, (boxes,), *formats)
+        if converted is not None:
+            return converted
     x, y, u, v = boxes[..., 0], boxes[..., 1], boxes[..., 2], boxes[..., 3]
     if source != target:
         if source == "xywh":

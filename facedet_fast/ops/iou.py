@@ -44,7 +44,7 @@ def box_iou(
         if type(boxes1) is np.ndarray:
             result: Array = try_box_iou(boxes1, boxes2, get_num_threads())
         else:
-            result = shortcut(try_box_iou, boxes1, boxes2)
+            result = shortcut(try_box_iou, (boxes1, boxes2))
         if result is not None:
             return result
     return _similarity("iou", boxes1, boxes2, 0.0, fmt, aligned, out, backend)

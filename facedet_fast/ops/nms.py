@@ -7,12 +7,12 @@ from facedet_fast.ops.arrays import (
     FLOAT_DTYPES,
     Array,
     ArrayT,
+    bits,
     cast,
     contiguous,
     detached,
     dtype_name,
     empty,
-    int64_bits,
     rounded_like,
     working_dtype,
 )
@@ -54,7 +54,7 @@ def fast_nms(
         if type(boxes) is np.ndarray:
             kept: Array = try_nms(boxes, scores, iou_threshold, get_num_threads())
         else:
-            kept = shortcut(try_nms, boxes, scores, iou_threshold)
+            kept = shortcut(try_nms, (boxes, scores), iou_threshold)
         if kept is not None:
             return kept
     arguments = _checked(boxes, scores, None, iou_threshold, score_threshold, fmt, "[N,4]")
@@ -220,4 +220,4 @@ def _class_labels(idxs: Array) -> Array:
     """int64 labels that are equal where the given ones are. Detectors often emit them as floats."""
     if dtype_name(idxs) not in FLOAT_DTYPES:
         return cast(idxs, "int64")
-    return int64_bits(cast(detached(idxs), "float64") + 0.0)  # adding zero turns -0 into 0
+    return bits(cast(detached(idxs), "float64") + 0.0, "int64")  # adding zero turns -0 into 0

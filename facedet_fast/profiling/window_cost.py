@@ -1,7 +1,5 @@
 """The 12,005 figure: what it costs to score every window, with and without shared features."""
 
-import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,6 +10,7 @@ from torch import Tensor, nn
 
 from facedet_fast.detector.networks import STRIDE, WINDOW
 from facedet_fast.detector.octaves import to_tensor
+from facedet_fast.profiling.timing import fastest
 from facedet_fast.reference import window_scores
 from facedet_fast.windows.geometry import multiply_adds
 from facedet_fast.windows.pyramid import rescale
@@ -40,19 +39,19 @@ class Cost:
     largest_difference: float  # from its outputs, before the sigmoid
 
 
-def lab_levels(picture: Image.Image, scales: Sequence[float]) -> list[Tensor]:
-    """Return `picture` as the lab's 224x224 input [1,3,H,W], at each of `scales`."""
-    image = to_tensor(picture.resize((LAB_SIDE, LAB_SIDE))).contiguous()[None]
+def lab_levels(picture: Image.Image, scales: Sequence[float], side: int = LAB_SIDE) -> list[Tensor]:
+    """Return `picture` as the lab's square input [1,3,side,side], at each of `scales`."""
+    image = to_tensor(picture.resize((side, side))).contiguous()[None]
     return [rescale(image, scale) for scale in scales]
 
 
-def scorers(classifier: nn.Module) -> dict[str, Scorer]:
+def scorers(classifier: nn.Module, stride: int = STRIDE) -> dict[str, Scorer]:
     """Return the three methods, each [B,C,H,W] -> [B,outputs,rows,cols]."""
-    loop = partial(window_scores, classifier, window=WINDOW, stride=STRIDE)
+    loop = partial(window_scores, classifier, window=WINDOW, stride=stride)
     return {
         ONE_AT_A_TIME: partial(loop, batch_size=1),
         BATCHED: partial(loop, batch_size=256),
-        SHARED: share_features(classifier, WINDOW, STRIDE),
+        SHARED: share_features(classifier, WINDOW, stride),
     }
 
 
@@ -76,7 +75,7 @@ def compare_methods(
             outputs, passes = _count_shared(scorer, levels)
         else:
             outputs, passes = _count_windows(scorer, levels, classifier)
-        seconds = _fastest(partial(score_levels, scorer, levels), min_seconds)
+        seconds = fastest(partial(score_levels, scorer, levels), min_seconds, levels[0].device)
         if method == ONE_AT_A_TIME:
             loop_outputs, loop_seconds = outputs, seconds
         costs.append(
@@ -114,14 +113,3 @@ def _count_shared(shared: SharedFeatures, levels: Sequence[Tensor]) -> tuple[Ten
         return shared(level)
 
     return score_levels(counted, levels), passes
-
-
-def _fastest(work: Callable[[], object], min_seconds: float) -> float:
-    fastest, deadline = math.inf, time.perf_counter() + min_seconds
-    while True:
-        start = time.perf_counter()
-        work()
-        end = time.perf_counter()
-        fastest = min(fastest, end - start)
-        if end >= deadline:
-            return fastest

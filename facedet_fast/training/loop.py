@@ -82,5 +82,5 @@ def train_round(
 def _has_fast_bfloat16(device: torch.device) -> bool:
     """Without these instructions bfloat16 is emulated, and slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()

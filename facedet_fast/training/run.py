@@ -17,6 +17,7 @@ from facedet_fast.detector.layers import default_layers
 from facedet_fast.detector.networks import WINDOW_NETWORKS, load_network
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import MODELS, SINGLE_STAGE, read_weights, write_weights
+from facedet_fast.ops.backends.gpu import check_triton
 from facedet_fast.training.allocator import keep_freed_memory
 from facedet_fast.training.backbone import pretrained_network
 from facedet_fast.training.checkpoints import (
@@ -71,6 +72,9 @@ class Run:
     ) -> None:
         self._out, self._recipe = out, recipe
         device = worker_device(checked_device(recipe.device))
+        if device.type == "cuda":
+            check_triton()  # the loss needs it
+            torch.backends.cudnn.deterministic = True
         torch.manual_seed(recipe.seed)
         self._architecture, network, pretrained = _starting_network(recipe)
         network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

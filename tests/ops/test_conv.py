@@ -14,7 +14,7 @@ FORMATS = [torch.contiguous_format, torch.channels_last]
 # (groups, inputs and outputs of each): every operand form of the GEMM, and ragged channel counts.
 CHANNELS = [(1, 1, 1), (1, 3, 32), (1, 5, 70), (1, 19, 5), (1, 40, 50), (1, 150, 17), (2, 3, 20)]
 CHANNELS += [(3, 1, 2), (5, 1, 1), (70, 1, 1), (11, 2, 2), (19, 4, 4), (3, 8, 8), (2, 16, 16)]
-CHANNELS += [(3, 24, 40)]
+CHANNELS += [(3, 24, 40), (21, 1, 2), (16, 1, 3)]
 
 
 def assert_accurate(result, exact, bound=5e-6):
@@ -114,6 +114,37 @@ def test_activations(run_kernel, activation, dtype):
     assert_accurate(result, exact)
     assert_accurate(
         torch.autograd.grad(result.sum(), tensors)[1], torch.autograd.grad(exact.sum(), wide)[1]
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_widens_exactly_and_rounds_as_torch_does(run_cpu, dtype):
+    every_value = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype).view(1, 1, 256, 256)
+    for factor in 1, 1.5, 0.75, 3e-3, 417:
+        weight = torch.full((1, 1, 1, 1), factor, dtype=dtype)
+        expected = (every_value.float() * weight.float()).to(dtype)
+        result = run_cpu(conv2d_unfold, every_value, weight)
+        torch.testing.assert_close(result, expected, atol=0, rtol=0, equal_nan=True)
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(0, 2**32),
+    st.sampled_from([3, 90]),
+    st.sampled_from([torch.float16, torch.bfloat16]),
+)
+def test_half_precision_in_bands_equals_float32_rounded_once(run_cpu, seed, largest, dtype):
+    tensors, options = random_layer(seed, largest)
+    # Small whole numbers, so that the order of the sums cannot matter.
+    half = [torch.empty_strided(t.shape, t.stride(), dtype=dtype).copy_(t.round()) for t in tensors]
+    image = half[0].requires_grad_()
+    wide = [tensor.detach().float().requires_grad_() for tensor in half]
+    result, exact = conv2d_unfold(*half, *options, algorithm="im2col"), F.conv2d(*wide, *options)
+    assert torch.equal(result, exact.to(dtype))
+    grad = torch.randn_like(result).round()
+    (ours,) = torch.autograd.grad(result, image, grad)
+    assert_accurate(
+        ours, torch.autograd.grad(exact, wide[0], grad.float())[0], torch.finfo(dtype).eps
     )
 
 

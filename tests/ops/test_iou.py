@@ -114,12 +114,15 @@ def test_out_may_be_strided_or_hold_the_input(kind):
 @pytest.mark.parametrize("target", FORMATS)
 @pytest.mark.parametrize("source", FORMATS)
 def test_box_convert(source, target):
-    for corners in random_boxes(2, 9), random_boxes(9).long():
+    for corners in random_boxes(2, 9), random_boxes(9).long(), random_boxes(9).double():
         boxes = ops.box_convert(corners, "xyxy", source)
         converted = box_convert(boxes, source, target)
         torch.testing.assert_close(converted, ops.box_convert(boxes, source, target))
         assert np.array_equal(box_convert(boxes.numpy(), source, target), converted)
-    unit = torch.rand(50, 4)
+    unit = torch.rand(50, 6)[:, 1:5]
+    differentiable = box_convert(unit.clone().requires_grad_(), source, target)
+    assert differentiable.requires_grad
+    assert torch.equal(box_convert(unit, source, target), differentiable)
     assert (
         box_convert(box_convert(unit, source, target), target, source) - unit
     ).abs().max() < 1e-6
@@ -180,3 +183,24 @@ def test_second_derivatives():
     boxes = [random_boxes(2, 3, dtype=torch.float64).requires_grad_() for _ in range(2)]
     assert torch.autograd.gradcheck(facedet_fast.distance_box_iou, boxes)
     assert torch.autograd.gradgradcheck(facedet_fast.distance_box_iou, boxes)
+
+
+@settings(max_examples=12)
+@given(
+    seed=st.integers(0, 999),
+    side=st.sampled_from([300, 3000, 1e6]),
+    dtype=st.sampled_from([torch.float32, torch.float64]),
+    odd=st.sampled_from([None, 0.0, -1e9, 1e30, float("nan"), float("inf")]),
+)
+def test_a_large_sparse_matrix_equals_its_rows_computed_a_few_at_a_time(
+    run_cpu, seed, side, dtype, odd
+):
+    torch.manual_seed(seed)
+    corners = (torch.rand(2300, 2) * side).round()  # so that some edges touch
+    boxes = torch.cat([corners, corners + torch.randint(50, (2300, 2))], dim=1).to(dtype)
+    if odd is not None:
+        boxes[torch.randint(2300, (2,)), torch.randint(4, (2,))] = odd
+    rows, columns = boxes[:650], boxes[500 + seed % 200 :]
+    expected = torch.cat([box_iou(few, columns) for few in rows.split(50)])
+    actual = box_iou(rows, columns, out=torch.full_like(expected, 7))
+    torch.testing.assert_close(actual, expected, atol=0, rtol=0, equal_nan=True)

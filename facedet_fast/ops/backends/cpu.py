@@ -1,21 +1,18 @@
 """The compiled CPU kernels, for NumPy arrays and CPU tensors."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from facedet_fast import _core
-from facedet_fast.ops.arrays import Array, as_buffer, as_kind_of, cast, empty, empty_image
+from facedet_fast.ops.arrays import Array, as_buffer, as_kind_of, bits, cast, dtype_name, empty
 from facedet_fast.ops.geometry import Axis
 from facedet_fast.ops.runtime import get_num_threads
 
 # In the order of their enums in csrc/problems.h.
 IOU_KINDS = ("iou", "generalized", "distance", "complete")
 ACTIVATIONS = (None, "relu", "relu6", "leaky_relu", "hardswish", "silu", "sigmoid")
-
-_WIDENED_ELEMENTS = 1 << 20
 
 
 def padded_nms(
@@ -75,36 +72,21 @@ def conv2d(
     algorithm: str,
 ) -> None:
     """`weight` is as torch's, or `by_group`. `algorithm` may also be "precise": never TF32."""
+    options = (
+        rows if rows.table is None else (*rows[:3], as_buffer(rows.table)),
+        columns if columns.table is None else (*columns[:3], as_buffer(columns.table)),
+        ACTIVATIONS.index(activation),
+        algorithm == "auto",
+        get_num_threads(),
+    )
     if input.itemsize > 2:
-        _core.conv2d(
-            as_buffer(out),
-            as_buffer(input),
-            as_buffer(weight),
-            None if bias is None else as_buffer(bias),
-            rows if rows.table is None else (*rows[:3], as_buffer(rows.table)),
-            columns if columns.table is None else (*columns[:3], as_buffer(columns.table)),
-            ACTIVATIONS.index(activation),
-            algorithm == "auto",
-            get_num_threads(),
-        )
+        added = None if bias is None else as_buffer(bias)
+        _core.conv2d(as_buffer(out), as_buffer(input), as_buffer(weight), added, *options)
         return
-    # Half precision is widened a band at a time, to keep the workspace small.
-    weight, bias = _widened(weight), None if bias is None else _widened(bias)
-    row_size = out.shape[1] * out.shape[3] + input.shape[1] * input.shape[3] * rows.stride
-    band = max(_WIDENED_ELEMENTS // row_size, 1)
-    images = math.ceil(band / out.shape[2])
-    reach = (weight.shape[-2] - 1) * rows.dilation
-    for image in range(0, out.shape[0], images):
-        for top in range(0, out.shape[2], band):
-            target = out[image : image + images, :, top : top + band]
-            origin = rows.origin + top * rows.stride
-            first = max(origin + min(reach, 0), 0)
-            end = max(origin + (target.shape[2] - 1) * rows.stride + max(reach, 0) + 1, first)
-            source = _widened(input[image : image + images, :, first:end])
-            wide = empty_image(weight, target.shape, channels_last=True)
-            band_rows = rows._replace(origin=origin - first)
-            conv2d(wide, source, weight, bias, band_rows, columns, activation, algorithm)
-            target[...] = wide
+    images = as_buffer(bits(out, "int16")), as_buffer(bits(input, "int16"))
+    added = None if bias is None else as_buffer(_widened(bias))
+    is_bfloat = dtype_name(input) == "bfloat16"
+    _core.conv2d_half(*images, as_buffer(_widened(weight)), added, *options, is_bfloat)
 
 
 def conv2d_weight_grad(
