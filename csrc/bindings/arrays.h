@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pybind11/numpy.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -96,9 +97,28 @@ auto with_kernels_for(py::handle object, int rank, Body body) {
   return body(double{}, static_cast<const Kernels<double>&>(kernels));
 }
 
+// At exit, Python before 3.14 unwinds a daemon thread that asks for the GIL. Through the destructor
+// of py::gil_scoped_release that aborts the process. This parks the thread instead, as 3.14 does.
+class ReleasedGil {
+ public:
+  ReleasedGil() : state_(PyEval_SaveThread()) {}
+  ReleasedGil(const ReleasedGil&) = delete;
+
+  ~ReleasedGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 template <class Kernel, class... Arguments>
 auto without_gil(Kernel kernel, const Arguments&... arguments) {
-  py::gil_scoped_release released;
+  ReleasedGil released;
   return kernel(arguments...);
 }
 

@@ -95,7 +95,7 @@ void padded_nms(py::handle indices, py::handle counts, py::handle boxes, py::han
       require(label_view.size[0] == images && label_view.size[1] == count);
       labels = label_view.data;
     }
-    py::gil_scoped_release released;
+    ReleasedGil released;
     parallel_for(threads_worth(threads, 60.0 * images * count), images,
                  [&](Index begin, Index end) {
                    for (Index image = begin; image < end; ++image) {

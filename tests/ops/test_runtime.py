@@ -71,6 +71,19 @@ os.wait()
     assert run_python(code) == ["1000000.0"]
 
 
+def test_exit_while_a_daemon_thread_is_in_a_kernel():
+    code = """
+import threading, time, facedet_fast
+def work(boxes=np.ones((300, 4))):
+    while True:
+        facedet_fast.box_iou(boxes, boxes)
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.05)
+print("leaving")
+"""
+    assert run_python(code) == ["leaving"]
+
+
 def test_python_threads_get_the_serial_results():
     layer = LAYERS["resnet-3x3-128"]
     image, weight, _ = layer.tensors()
