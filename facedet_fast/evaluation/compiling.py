@@ -9,17 +9,23 @@ _Result = TypeVar("_Result")
 MIN_COMPILED_LENGTH = 20_000
 
 
-def compiled(function: Callable[..., _Result]) -> Callable[..., _Result]:
-    """As `numba.njit` with a cache on disk, but left to Python while the first array is short."""
+def cached_njit(**options: bool) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
+    """As `numba.njit`, with a cache on disk if there is anywhere to keep one."""
 
-    @cache
-    def load() -> Any:
+    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
         from numba import njit
 
         try:
-            return njit(cache=True)(function)
-        except RuntimeError:  # nowhere to keep the cache, as in a read-only container
-            return njit(function)
+            return njit(cache=True, **options)(function)
+        except RuntimeError:  # as in a read-only container
+            return njit(**options)(function)
+
+    return decorate
+
+
+def compiled(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """As `cached_njit`, but left to Python while the first array is short."""
+    load = cache(lambda: cached_njit()(function))
 
     @wraps(function)
     def run(*arrays: Any) -> _Result:

@@ -83,4 +83,4 @@ def _has_fast_bfloat16(device: torch.device) -> bool:
     """Without these instructions bfloat16 is emulated, and slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    return torch.cpu.get_capabilities().get("avx512_bf16", False)

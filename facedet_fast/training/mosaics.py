@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from facedet_fast.evaluation.compiling import cached_njit
 from facedet_fast.training.colours import random_colours
 from facedet_fast.training.scenes import Scene, view_of
 
@@ -183,7 +183,7 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return low * (high / low) ** rng.random()
 
 
-@numba.njit(cache=True)
+@cached_njit()
 def _faces_in_tile(
     boxes: np.ndarray, ignored: np.ndarray, affine: np.ndarray, region: tuple[int, int, int, int]
 ) -> np.ndarray:

@@ -2,14 +2,15 @@
 
 import math
 
-import numba
 import numpy as np
+
+from facedet_fast.evaluation.compiling import cached_njit
 
 # A NEARBY cell learns its face's box, and may score highly only if that box finds the face.
 BACKGROUND, POSITIVE, NEARBY, IGNORED = 0, 1, 2, 3
 
 
-@numba.njit(cache=True)
+@cached_njit()
 def assign_cells(
     roles: np.ndarray,
     boxes: np.ndarray,

@@ -3,8 +3,10 @@
 import numba
 import numpy as np
 
+from facedet_fast.evaluation.compiling import cached_njit
 
-@numba.njit(cache=True, nogil=True)
+
+@cached_njit(nogil=True)
 def warp(
     out: np.ndarray, source: np.ndarray, affine: np.ndarray, colour: np.ndarray, noise: np.ndarray
 ) -> None:
@@ -42,7 +44,7 @@ def warp(
         out[row] = line
 
 
-@numba.njit(cache=True, fastmath=True)
+@cached_njit(fastmath=True)
 def _blend(
     line: np.ndarray,
     corners: np.ndarray,

@@ -28,7 +28,7 @@ def with_shared_gradients(network: nn.Module) -> nn.Module:
     if not dist.is_initialized():
         dist.init_process_group("nccl" if next(network.parameters()).is_cuda else "gloo")
         atexit.register(dist.destroy_process_group)
-    return nn.parallel.DistributedDataParallel(network, broadcast_buffers=False)
+    return nn.parallel.DistributedDataParallel(network)
 
 
 def _is_launched() -> bool:
