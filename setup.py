@@ -1,6 +1,7 @@
 """Builds the compiled modules through CMake. The metadata is in pyproject.toml."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -22,7 +23,7 @@ class CMakeBuild(build_ext):
             "--fresh",  # pip's build environment, and the tools in it, move on every install
             f"-DPython_EXECUTABLE={sys.executable}",
             f"-Dpybind11_DIR={pybind11.get_cmake_dir()}",
-            *os.environ.get("CMAKE_ARGS", "").split(),
+            *shlex.split(os.environ.get("CMAKE_ARGS", "")),
         ]
         subprocess.run(["cmake", "-S", ROOT, "-B", self.build_temp, *options], check=True)
         subprocess.run(["cmake", "--build", self.build_temp], check=True)
