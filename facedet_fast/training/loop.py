@@ -61,7 +61,7 @@ def train_round(
     torch.manual_seed(int(rng.integers(2**63)))
     network = task.network.eval()
     device = next(network.parameters()).device
-    dtype = torch.bfloat16 if _has_fast_bfloat16(device) else torch.float32
+    dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
     batches = task.batches(rng, len(steps))
     network.train()
     total_loss = 0.0
@@ -79,7 +79,7 @@ def train_round(
     return total_loss / len(steps)
 
 
-def _has_fast_bfloat16(device: torch.device) -> bool:
+def has_fast_bfloat16(device: torch.device) -> bool:
     """Without these instructions bfloat16 is emulated, and slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)

@@ -35,7 +35,8 @@ def head_loss(outputs: Tensor, roles: Tensor, boxes: Tensor, grid: Grid) -> Tens
     """
     outputs = outputs.permute(0, 2, 3, 1).float()
     cells = ((roles == POSITIVE) | (roles == NEARBY)).nonzero(as_tuple=True)
-    predicted, truth = decode_boxes(outputs[cells], *cells[1:], grid), boxes[cells]
+    _, rows, columns = cells
+    predicted, truth = decode_boxes(outputs[cells], rows, columns, grid), boxes[cells]
     positive = roles[cells] == POSITIVE
     overlaps = box_iou(predicted.detach(), truth, aligned=True)
     box_weights = torch.where(positive, _BOX_WEIGHT, _NEARBY_BOX_WEIGHT)

@@ -105,7 +105,7 @@ class Mosaics:
             spot, angle = self._face_spot(rng, min(size)), _random_tilt(rng)
         elif is_mined:
             # It is hard only as it was found; changed further, it becomes easy.
-            spot, angle = mined[rng.integers(len(mined))], rng.normal(0, 0.06)
+            spot, angle = mined[int(rng.integers(len(mined)))], rng.normal(0, 0.06)
         else:
             spot, angle = self._any_spot(rng), _random_tilt(rng)
         stretch, mirror = math.exp(rng.normal(0, 0.06)), 1 if rng.random() < 0.5 else -1

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 import torch
 from torch import Tensor, nn
 
+from facedet_fast.training.muon import Muon
+
 LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.05
 _WARM_UP_STEPS = 300
@@ -23,13 +25,11 @@ class Optimizer:
         self, network: nn.Module, rate: float, total_steps: int, pretrained: Collection[str] = ()
     ) -> None:
         self._rate, self._total_steps = rate, total_steps
-        self._matrices: list[tuple[Tensor, Tensor]] = []
         muon, adam = [], []
         for name, parameter in network.named_parameters():
             group = {"pretrained": name.split(".")[0] in pretrained}
             if parameter.ndim == 4 and min(parameter.shape[:2]) >= 16:
-                self._matrices.append((_as_matrix(parameter.detach()), parameter))
-                muon.append(group | {"params": [self._matrices[-1][0]]})
+                muon.append(group | {"params": [parameter]})
             else:
                 decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
                 adam.append((group["pretrained"], decay, parameter))
@@ -39,15 +39,12 @@ class Optimizer:
             for old, decay in sorted({entry[:2] for entry in adam})
         ]
         self._parts = [
-            torch.optim.Muon(muon, weight_decay=_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"),
+            Muon(muon, rate, _WEIGHT_DECAY),
             torch.optim.AdamW(adam_groups, betas=(0.9, 0.99), fused=True),
         ]
 
     def step(self, number: int) -> None:
         """Apply the gradients of the run's step `number`, counted from 0."""
-        for matrix, parameter in self._matrices:
-            assert parameter.grad is not None
-            matrix.grad = _as_matrix(parameter.grad)
         total = self._total_steps
         warm_up = (number + 1) / min(_WARM_UP_STEPS, 0.1 * total)
         rate = self._rate * min(1.0, warm_up, (total - number) / (_DECAY_SHARE * total))
@@ -78,8 +75,3 @@ class Optimizer:
             whole["state"].setdefault(int(index), {})[name] = laid_out
         for part, whole in zip(self._parts, wholes, strict=True):
             part.load_state_dict(whole)
-
-
-def _as_matrix(kernel: Tensor) -> Tensor:
-    """A view, for a channels_last kernel: torch's Muon takes only matrices."""
-    return kernel.permute(0, 2, 3, 1).flatten(1)

@@ -18,6 +18,7 @@ from facedet_fast.detector.networks import WINDOW_NETWORKS, load_network
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import MODELS, SINGLE_STAGE, read_weights, write_weights
 from facedet_fast.ops.backends.gpu import check_triton
+from facedet_fast.ops.modules import swap_convolutions
 from facedet_fast.training.allocator import keep_freed_memory
 from facedet_fast.training.backbone import pretrained_network
 from facedet_fast.training.checkpoints import (
@@ -26,7 +27,7 @@ from facedet_fast.training.checkpoints import (
     restore,
     save_checkpoint,
 )
-from facedet_fast.training.loop import Task, train_round
+from facedet_fast.training.loop import Task, has_fast_bfloat16, train_round
 from facedet_fast.training.optimizer import LEARNING_RATE, Optimizer
 from facedet_fast.training.scenes import Scene
 from facedet_fast.training.single_stage_task import SingleStageTask
@@ -78,6 +79,8 @@ class Run:
         torch.manual_seed(recipe.seed)
         self._architecture, network, pretrained = _starting_network(recipe)
         network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        if device.type == "cpu" and not has_fast_bfloat16(device):
+            swap_convolutions(network)  # in float32, ours are faster than torch's
         rate = recipe.learning_rate or (_FINE_TUNING_RATE if recipe.init else LEARNING_RATE)
         self._optimizer = Optimizer(network, rate, recipe.rounds * recipe.steps, pretrained)
         self._settings = {

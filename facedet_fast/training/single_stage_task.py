@@ -66,8 +66,9 @@ class SingleStageTask:
                 assign_cells(
                     roles[nth], boxes[nth], mosaic.faces, grid.stride, grid.centre, heights
                 )
-            targets = (torch.from_numpy(array).to(output.device) for array in (roles, boxes))
-            total = total + _HEAD_WEIGHTS[grid.stride] * head_loss(output, *targets, grid)
+            cell_roles, cell_boxes = (torch.from_numpy(a).to(output.device) for a in (roles, boxes))
+            loss = head_loss(output, cell_roles, cell_boxes, grid)
+            total = total + _HEAD_WEIGHTS[grid.stride] * loss
             positives += _HEAD_WEIGHTS[grid.stride] * np.count_nonzero(roles == POSITIVE)
             logits = output[:, 0].detach().float().cpu().numpy()
             self._mine(mosaics, (logits > _HARD_LOGIT) & (roles == BACKGROUND), grid)
@@ -110,8 +111,8 @@ class SingleStageTask:
             for (left, top, right, bottom), spot, affine, mined in mosaics[nth].tiles:
                 if left <= x < right and top <= y < bottom and not mined and spot not in taken:
                     taken.add(spot)
-                    point = affine @ (x - left, y - top, 1)
-                    self._mined.append(Spot(spot.scene, *point.tolist(), spot.step))
+                    scene_x, scene_y = (affine @ (x - left, y - top, 1)).tolist()
+                    self._mined.append(Spot(spot.scene, scene_x, scene_y, spot.step))
 
 
 def pixels_of(mosaics: Sequence[Mosaic]) -> Tensor:
