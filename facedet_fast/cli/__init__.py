@@ -4,9 +4,8 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.util import find_spec
 
+from facedet_fast.cli import demo, detect, evaluate, exif, info, profile, robustness, train
 from facedet_fast.cli.messages import report_error
 
 
@@ -14,9 +13,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line and return its exit status."""
     parser = argparse.ArgumentParser(prog="facedet-fast", description="Find faces in photographs.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name in "detect", "train", "evaluate", "robustness", "exif", "profile", "info", "demo":
-        if find_spec(f"{__name__}.{name}"):
-            import_module(f"{__name__}.{name}").register(commands)
+    for command in detect, train, evaluate, robustness, exif, profile, info, demo:
+        command.register(commands)
     arguments = parser.parse_args(argv)
     try:
         return arguments.run(arguments)

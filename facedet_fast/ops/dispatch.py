@@ -17,13 +17,15 @@ _MAX_PLANS = 4096
 
 def is_observed(torch: Any) -> bool:
     """Whether a compiler, a tracer, a profiler or a function transform is recording calls."""
-    native = torch._C
+    native, autograd = torch._C, torch.autograd
     return (
         torch.compiler.is_compiling()
         or native._len_torch_dispatch_stack() > 0
         or native._is_tracing()
-        or torch.autograd.profiler._is_profiler_enabled  # it names what the dispatcher sees
-        or is_transformed(torch)
+        or autograd.profiler._is_profiler_enabled  # it names what the dispatcher sees
+        # `is_transformed`, without the call: every op pays for this test.
+        or native._are_functorch_transforms_active()
+        or autograd.forward_ad._current_level >= 0
     )
 
 

@@ -83,10 +83,10 @@ def conv2d(
         added = None if bias is None else as_buffer(bias)
         _core.conv2d(as_buffer(out), as_buffer(input), as_buffer(weight), added, *options)
         return
-    images = as_buffer(bits(out, "int16")), as_buffer(bits(input, "int16"))
+    out_bits, input_bits = as_buffer(bits(out, "int16")), as_buffer(bits(input, "int16"))
     added = None if bias is None else as_buffer(_widened(bias))
     is_bfloat = dtype_name(input) == "bfloat16"
-    _core.conv2d_half(*images, as_buffer(_widened(weight)), added, *options, is_bfloat)
+    _core.conv2d_half(out_bits, input_bits, as_buffer(_widened(weight)), added, *options, is_bfloat)
 
 
 def conv2d_weight_grad(
