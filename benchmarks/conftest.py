@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from facedet_fast import get_instruction_set, instruction_sets
 from facedet_fast.training.allocator import keep_freed_memory
 
 
@@ -19,8 +20,14 @@ def _fair_conditions(request):
 
 
 @pytest.fixture
-def time_calls(benchmark):
+def time_calls(benchmark, request):
     """Times a function on each of `inputs` in turn, so that no branch predictor learns one."""
+
+    conditions = ""
+    if threads := request.config.getoption("--threads", None):
+        conditions += f", threads={threads}"
+    if get_instruction_set() != instruction_sets()[0]:
+        conditions += f", {get_instruction_set()}"
 
     def run(group, implementation, function, inputs, **details):
         def call_each():
@@ -28,7 +35,9 @@ def time_calls(benchmark):
                 function(*arguments)
 
         benchmark.group = group
-        benchmark.extra_info.update(implementation=implementation, calls=len(inputs), **details)
+        benchmark.extra_info.update(
+            implementation=implementation, calls=len(inputs), conditions=conditions, **details
+        )
         benchmark(call_each)
 
     return run

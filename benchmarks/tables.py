@@ -1,28 +1,21 @@
-"""Prints pytest-benchmark JSON files as the Markdown tables of docs/benchmarks.md."""
+"""The results file as the Markdown tables of docs/benchmarks.md."""
 
-import json
-import sys
 from collections import defaultdict
-from pathlib import Path
 from statistics import geometric_mean
 
 NOT_PEERS = {"ours", "ours on tensors", "reference", "filling"}
+# Column: op, and peer.
+CONV_COLUMNS = {
+    "unfold": ("conv NCHW", "unfold"),
+    "NCHW": ("conv NCHW", "F.conv2d"),
+    "channels_last": ("conv channels_last", "F.conv2d"),
+    "With backward, NCHW": ("conv backward NCHW", "F.conv2d"),
+    "With backward, channels_last": ("conv backward channels_last", "F.conv2d"),
+}
 
 
-def load(paths):
-    """{op: {case: {implementation: microseconds a call}}}, and {case: FLOPs}.
-
-    A time is the median of a run's rounds, in the run where that was lowest.
-    """
-    times, flops = defaultdict(lambda: defaultdict(dict)), {}
-    for path in paths:
-        for run in json.loads(Path(path).read_text())["benchmarks"]:
-            (op, case), details = run["group"].split(": ", 1), run["extra_info"]
-            name, time = details["implementation"], run["stats"]["median"] / details["calls"] * 1e6
-            times[op][case][name] = min(time, times[op][case].get(name, time))
-            if "flops" in details:
-                flops[case] = details["flops"]
-    return times, flops
+def best_peer(times):
+    return min(times.keys() - NOT_PEERS, key=times.get)
 
 
 def figure(value):
@@ -34,7 +27,7 @@ def ratio(times, peer, ours="ours"):
 
 
 def against_best(times):
-    best = min(times.keys() - NOT_PEERS, key=times.get)
+    best = best_peer(times)
     return (
         figure(times["ours"]),
         f"{ratio(times, best)} {best}",
@@ -43,11 +36,8 @@ def against_best(times):
 
 
 def table(title, headings, rows):
-    if rows:
-        lines = [
-            "| " + " | ".join(row) + " |" for row in (headings, ["---"] * len(headings), *rows)
-        ]
-        print(f"\n### {title}\n", *lines, sep="\n")
+    lines = ["| " + " | ".join(row) + " |" for row in (headings, ["---"] * len(headings), *rows)]
+    return "\n".join([f"### {title}\n", *lines]) if rows else ""
 
 
 def box_tables(times):
@@ -75,10 +65,12 @@ def box_tables(times):
                 torchvision,
             )
         )
-    table("NMS", ("Boxes", "Ours, us", "Best peer", "Against it", "Against torchvision"), rows)
+    yield table(
+        "NMS", ("Boxes", "Ours, us", "Best peer", "Against it", "Against torchvision"), rows
+    )
 
     headings = "Case", "Ours, us", "Against the best peer", "Against torchvision"
-    table(
+    yield table(
         "NMS by class",
         headings,
         [(case, *against_best(t)) for case, t in times["batched_nms"].items()],
@@ -87,64 +79,127 @@ def box_tables(times):
         (case, *against_best(t), ratio(t, "ours", "filling"))
         for case, t in times["box_iou"].items()
     ]
-    table("IoU", (*headings, "Time over filling the result"), rows)
+    yield table("IoU", (*headings, "Time over filling the result"), rows)
 
 
-def conv_table(times, flops):
-    columns = {
-        "unfold": ("conv NCHW", "unfold"),
-        "NCHW": ("conv NCHW", "F.conv2d"),
-        "channels_last": ("conv channels_last", "F.conv2d"),
-        "With backward, NCHW": ("conv backward NCHW", "F.conv2d"),
-        "With backward, channels_last": ("conv backward channels_last", "F.conv2d"),
-    }
-    layers = times["conv channels_last"]
-    if not layers:
-        return
+def conv_tables(times, flops):
+    def summary(label, function, conditions=""):
+        ratios = (
+            [t[peer] / t["ours"] for t in times[op + conditions].values()]
+            for op, peer in CONV_COLUMNS.values()
+        )
+        return (
+            f"**{label}{conditions}**",
+            "",
+            "",
+            *(f"**{figure(function(r))}x**" for r in ratios),
+        )
+
     peak = flops["FMA"] / times["peak"]["FMA"]["ours"]
     rows = [
         (
             layer,
             figure(t["ours"]),
             f"{flops[layer] / t['ours'] / peak:.0%}",
-            *(ratio(times[op][layer], peer) for op, peer in columns.values()),
+            *(ratio(times[op][layer], peer) for op, peer in CONV_COLUMNS.values()),
         )
-        for layer, t in layers.items()
+        for layer, t in times["conv channels_last"].items()
     ]
-    ratios = [[t[peer] / t["ours"] for t in times[op].values()] for op, peer in columns.values()]
-    for name, summary in ("Geometric mean", geometric_mean), ("Worst", min):
-        rows.append((f"**{name}**", "", "", *(f"**{figure(summary(r))}x**" for r in ratios)))
-    table(
-        "Convolution", ("Layer", "Ours, us", f"Share of {peak / 1e3:.0f} GFLOP/s", *columns), rows
+    for conditions in "", ", avx2":
+        if times[f"conv NCHW{conditions}"]:
+            rows += (
+                summary("Geometric mean", geometric_mean, conditions),
+                summary("Worst", min, conditions),
+            )
+    headings = "Layer", "Ours, us", f"Share of {peak / 1e3:.0f} GFLOP/s", *CONV_COLUMNS
+    yield table("Convolution", headings, rows)
+
+
+def detector_tables(times):
+    cases = dict(
+        sorted(times["detector"].items(), key=lambda item: (len(item[0].split(",")[0]), item[0]))
     )
 
+    def cell(measured, name):
+        if name not in measured:
+            return ""
+        return figure(measured[name] / 1e3) + (
+            "" if "ours" in name else f" ({ratio(measured, name)})"
+        )
 
-def main(paths):
-    times, flops = load(paths)
+    names = dict.fromkeys(name for measured in cases.values() for name in measured)
+    rows = [(name, *(cell(t, name) for t in cases.values())) for name in names]
+    if narrow := times["detector, avx2"]:
+        rows += [
+            (f"{name}, avx2", *(cell(narrow[case], name) for case in cases))
+            for name in names
+            if "ours" in name
+        ]
+    yield table("The detector, in ms, with our speed-up", ("", *cases), rows)
+    kinds = next(iter(times["images"].values()), ())
+    rows = [
+        (size, *(figure(t[kind] / 1e3) for kind in kinds)) for size, t in times["images"].items()
+    ]
+    yield table("The detector on each kind of image, in ms", ("Size", *kinds), rows)
+    rows = [
+        (name, figure(time / 1e3)) for t in times["commands"].values() for name, time in t.items()
+    ]
+    yield table("Commands, from start to exit", ("Command", "ms"), rows)
+
+
+def sweep_tables(times):
+    ratios = defaultdict(lambda: defaultdict(list))
+    for op, cases in times.items():
+        for case, t in cases.items() if op.startswith("sweep") else ():
+            name, size, dtype = case.split("; ")
+            column = "bfloat16" if dtype == "bfloat16" and size != "tiny" else size
+            ratios[name][column].append(t["torch"] / t["ours on tensors"])
+
+    def span(values):
+        return f"{figure(min(values))}x to {figure(max(values))}x" if values else ""
+
+    columns = "tiny", "usual", "tenfold", "bfloat16"
+    rows = [
+        (name, *(span(by_size[column]) for column in columns)) for name, by_size in ratios.items()
+    ]
+    headings = "Op", "Tiny", "Usual", "Tenfold", "Usual and tenfold in bfloat16"
+    yield table("The sweep, against torch and torchvision", headings, rows)
+
+
+def other_tables(times):
     loop, batched, shared = "one window at a time", "batches of 256", "shared features"
     rows = [
         (case, figure(t[shared] / 1e3), ratio(t, loop, shared), ratio(t, batched, shared))
         for case, t in times["windows"].items()
     ]
-    table(
-        "Shared features",
-        ("Network, scales", "Shared, ms", f"Against {loop}", f"Against {batched}"),
-        rows,
-    )
-    box_tables(times)
-    conv_table(times, flops)
+    headings = "Network, scales", "Shared, ms", f"Against {loop}", f"Against {batched}"
+    yield table("Shared features", headings, rows)
     others = [
         ("iou_loss", "ours on tensors", "torchvision"),
         ("im2col", "ours", "F.unfold"),
         ("network", "ours", "F.conv2d"),
+        ("evaluate", "ours", "pycocotools"),
     ]
     rows = [
         (f"{op}: {case}", figure(t[ours]), f"{ratio(t, peer, ours)} {peer}")
         for op, ours, peer in others
         for case, t in times[op].items()
     ]
-    table("Losses, columns and whole networks", ("Case", "Ours, us", "Against"), rows)
+    yield table(
+        "Losses, columns, whole networks and evaluation", ("Case", "Ours, us", "Against"), rows
+    )
 
 
-if __name__ == "__main__":
-    main(sys.argv[1:])
+def render(results):
+    times, machine = defaultdict(dict, results["us"]), dict(results["machine"])
+    hardware = f"{machine.pop('cores')} cores of an {machine.pop('cpu')}"
+    versions = ", ".join(f"{name} {version}" for name, version in machine.items())
+    parts = [
+        f"Measured on {hardware}, with {versions}.",
+        *detector_tables(times),
+        *box_tables(times),
+        *conv_tables(times, results["flops"]),
+        *other_tables(times),
+        *sweep_tables(times),
+    ]
+    return "\n\n".join(filter(None, parts))

@@ -1,0 +1,46 @@
+"""The results file: each benchmark's time, and the machine that it was measured on."""
+
+import json
+from collections import defaultdict
+from importlib import metadata
+from pathlib import Path
+
+PATH = Path(__file__).with_name("results.json")
+PACKAGES = ["torch", "torchvision", "numpy", "opencv-python-headless", "onnxruntime", "openvino"]
+PACKAGES += ["powerboxes", "lsnms", "cython_bbox", "pycocotools"]
+
+
+def read():
+    """{"machine": ..., "flops": {case: n}, "us": {op: {case: {implementation: time a call}}}}"""
+    return json.loads(PATH.read_text()) if PATH.exists() else {"flops": {}, "us": {}}
+
+
+def update(runs):
+    """Replace the groups that pytest-benchmark's JSON `runs` hold, and keep the others.
+
+    A time is the median of a run's rounds, in the run where that was lowest.
+    """
+    results, fresh = read(), defaultdict(dict)
+    for run in runs:
+        for benchmark in run["benchmarks"]:
+            details = benchmark["extra_info"]
+            op, case = benchmark["group"].split(": ", 1)
+            time = float(f"{benchmark['stats']['median'] / details['calls'] * 1e6:.4g}")
+            times = fresh[f"{op}{details.get('conditions', '')}", case]
+            times[details["implementation"]] = min(time, times.get(details["implementation"], time))
+            if "flops" in details:
+                results["flops"][case] = details["flops"]
+    for (op, case), times in fresh.items():
+        results["us"].setdefault(op, {})[case] = times
+    machine, installed = (
+        runs[-1]["machine_info"],
+        {d.name: d.version for d in metadata.distributions()},
+    )
+    results["machine"] = {
+        "cpu": machine["cpu"]["brand_raw"],
+        "cores": machine["cpu"]["count"],
+        "Python": machine["python_version"],
+        **{name: installed[name] for name in PACKAGES if name in installed},
+    }
+    PATH.write_text(json.dumps(results, indent=1) + "\n")
+    return results
