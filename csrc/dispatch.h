@@ -22,7 +22,7 @@ struct Kernels {
 
 struct InstructionSet : Kernels<float>, Kernels<double> {
   const char* name;
-  bool (*has_byte_dot)();
+  bool (*sums_bytes_in)(int bits);
   void (*conv2d_half)(const HalfConvProblem&);
   void (*resample)(const Pixels&, const Resampling&, uint32_t* to, int threads);
   void (*run_network)(const NetworkProblem&);

@@ -15,7 +15,7 @@ constexpr Kernels<T> kKernels = {
 
 extern const InstructionSet kInstructionSet = {
     kKernels<float>, kKernels<double>, FACEDET_NAME_OF(FACEDET_ISA),
-    has_byte_dot,    conv2d_half,      resample,
+    sums_bytes_in,   conv2d_half,      resample,
     run_network,     find_faces};
 
 }  // namespace facedet::FACEDET_ISA

@@ -94,7 +94,12 @@ struct KeptWeights {
 // Makes a float convolution an integer one. Each input element is then four unsigned bytes, and
 // each weight four signed ones. A channel's result is sum * scale + bias + shortcut * its scale,
 // stored as a float, or else rounded and clamped to a byte. Strides still count floats.
+//
+// Without VNNI, the low and the high pair of bytes are each first summed in 16 bits, over
+// kShortSumSteps elements. The weights must be small enough for that.
+constexpr int kShortSumSteps = 4;
 struct Quantization {
+  int sum_bits;  // 32, or else 16
   const float* scale;
   bool to_floats;
   Image<float> shortcut;  // bytes; its data may be null
@@ -171,7 +176,7 @@ FACEDET_INLINE Index output_side(const Layer& layer, Index input_side) {
 struct NetworkProblem {
   const Layer* layers;
   int layer_count;
-  bool quantized;
+  int sum_bits;  // as in Quantization, or 0 for float32
   float input_scale, input_offset;
   Pixels image;
   const Resampling* levels;  // each from the one before, and the first from the image

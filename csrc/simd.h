@@ -217,27 +217,64 @@ FACEDET_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
 
 // Older assemblers lack AVX-VNNI.
 #if defined(__AVX512F__) || (defined(__AVX2__) && (__GNUC__ >= 11 || __clang_major__ >= 12))
-#define FACEDET_BYTE_DOT
+#define FACEDET_VNNI
+#endif
 
-// VNNI came later than AVX2 and AVX-512, so a CPU may have either without it.
-inline bool has_byte_dot() {
+// Whether products of bytes can be summed in that many bits: see Quantization.
+inline bool sums_bytes_in(int bits) {
+#ifdef FACEDET_VNNI
+  // It came later than AVX2 and AVX-512, so a CPU may have either without it.
   unsigned a, b, c, d;
-  if (kVectorBytes == 64) return __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1;
-  return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+  if (bits == 32) {
+    return kVectorBytes == 64 ? __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1
+                              : __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+  }
+#endif
+  return bits == 16 && kVectorBytes == 32;
+}
+
+#ifdef __AVX2__
+FACEDET_INLINE IntVec<float> repeat_word(const float* bytes) {
+  int32_t word;
+  __builtin_memcpy(&word, bytes, sizeof(word));
+  return splat(word);
 }
 
 // Each lane is really an int32, to which this adds four products of bytes.
 FACEDET_INLINE void add_byte_dot(Vec<float>& sums, const float* unsigned_bytes,
                                  Vec<float> signed_bytes) {
-  int32_t word;
-  __builtin_memcpy(&word, unsigned_bytes, sizeof(word));
-  const IntVec<float> repeated = splat(word);
+  const IntVec<float> repeated = repeat_word(unsigned_bytes);
 #ifdef __AVX512F__
   asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(repeated), "v"(signed_bytes));
 #else
   asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(repeated), "x"(signed_bytes));
 #endif
 }
+
+#ifndef __AVX512F__
+#define FACEDET_SHORT_SUMS
+
+// As add_byte_dot for each of several steps, whose products are first summed in 16 bits.
+template <int Steps, int Vectors>
+FACEDET_INLINE void add_short_sums(Vec<float> (&sums)[Vectors], const float* unsigned_bytes,
+                                   const Vec<float> (&signed_bytes)[Steps][Vectors]) {
+  __m256i shorts[Vectors];
+  FACEDET_UNROLL
+  for (int step = 0; step < Steps; ++step) {
+    const auto repeated = __m256i(repeat_word(unsigned_bytes + step));
+    FACEDET_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const __m256i pairs = _mm256_maddubs_epi16(repeated, __m256i(signed_bytes[step][v]));
+      shorts[v] = opaque(step == 0 ? pairs : _mm256_add_epi16(shorts[v], pairs));
+    }
+  }
+  FACEDET_UNROLL
+  for (int v = 0; v < Vectors; ++v) {
+    const __m256i words = _mm256_madd_epi16(shorts[v], _mm256_set1_epi16(1));
+    sums[v] = Vec<float>(_mm256_add_epi32(__m256i(sums[v]), words));
+  }
+}
+#endif
 
 FACEDET_INLINE Vec<float> load_bytes(const uint8_t* from) {
 #ifdef __AVX512F__
@@ -271,8 +308,6 @@ FACEDET_INLINE void store_bytes(uint8_t* to, const Vec<float> (&values)[Vectors]
 #endif
   __builtin_memcpy(to, &bytes, Vectors * kLanes<float>);
 }
-#else
-inline bool has_byte_dot() { return false; }
 #endif
 
 // Reads a whole vector. Lane i gets the three bytes from 3 * i, maybe reversed, and a zero.

@@ -104,7 +104,7 @@ def pool2d(
 
 class Network:
     def __init__(
-        self, layers: tuple[tuple, ...], quantized: bool, input_scale: float, input_offset: float, /
+        self, layers: tuple[tuple, ...], sum_bits: int, input_scale: float, input_offset: float, /
     ) -> None: ...
     def heads(
         self, image: _Array, levels: tuple, band_pixels: int, threads: int, /
@@ -127,4 +127,4 @@ def resample(image: _Array, level: tuple[int, int, float], threads: int, /) -> _
 def find_faces(
     heads: list[_Array], geometry: _Array, width: float, height: float, threshold: float, /
 ) -> tuple[_Array, _Array]: ...
-def has_byte_dot() -> bool: ...
+def sums_bytes_in(bits: int, /) -> bool: ...

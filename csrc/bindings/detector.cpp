@@ -49,10 +49,10 @@ class Network {
  public:
   // Each layer is (kind, source, shortcut, shortcut_shift, channels, kernel, stride, padding,
   // weight, bias, scale, shortcut_scale), with None for the arrays that it does not use.
-  Network(const py::tuple& layers, bool quantized, float input_scale, float input_offset)
+  Network(const py::tuple& layers, int sum_bits, float input_scale, float input_offset)
       : arrays_(layers), kernels_(active_instruction_set()), kept_(layers.size()) {
-    require(!layers.empty() && (!quantized || kernels_.has_byte_dot()));
-    problem_.quantized = quantized;
+    require(!layers.empty() && (sum_bits == 0 || kernels_.sums_bytes_in(sum_bits)));
+    problem_.sum_bits = sum_bits;
     for (const py::handle layer : layers) add(layer.cast<py::tuple>());
     problem_.layers = layers_.data();
     problem_.layer_count = layers_.size();
@@ -133,7 +133,9 @@ class Network {
     require(layer.shortcut == -1 ||
             (is_features(layer.shortcut) && layers_[layer.shortcut].channels == layer.channels &&
              !is_head && (layer.shortcut_shift == 0 || layer.shortcut_shift == 1)));
-    const bool quantized = problem_.quantized;
+    const bool quantized = problem_.sum_bits > 0;
+    require(!quantized || nth > 0 ||
+            (layer.kernel == kShortSumSteps && layer.stride <= layer.kernel));
     require(!quantized || is_head || (layer.kind == LayerKind::kRelu && layer.channels % 16 == 0));
     const Index inputs = nth == 0 ? 4 : layers_[layer.source].channels;
     if (is_pool) {
@@ -235,13 +237,14 @@ py::tuple find_faces(const py::list& given_heads, py::handle geometry_table, flo
 
 void bind_detector(py::module_& module) {
   py::class_<Network>(module, "Network")
-      .def(py::init<const py::tuple&, bool, float, float>())
+      .def(py::init<const py::tuple&, int, float, float>())
       .def("heads", &Network::heads)
       .def("seconds", &Network::seconds)
       .def("detect", &Network::detect);
   module.def("resample", resample);
   module.def("find_faces", find_faces);
-  module.def("has_byte_dot", [] { return active_instruction_set().has_byte_dot(); });
+  module.def("sums_bytes_in",
+             [](int bits) { return active_instruction_set().sums_bytes_in(bits); });
 }
 
 }  // namespace facedet

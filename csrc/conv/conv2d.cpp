@@ -58,6 +58,8 @@ void im2col_gemm(const ConvProblem<T>& problem) {
   PatchSource<T> source = patch_source(problem);
   if (source.merged && has_whole_rows_of_taps(problem)) source.staged = false;
   const Quantization* quantization = problem.quantization;
+  Operand operand = panels.operand;
+  if (quantization) operand = quantization->sum_bits == 16 ? Operand::kShortSums : Operand::kBytes;
   const double steps =
       double(pixels + 16) * panels.count * (panels.packed_size + 8 * panels.max_pitch);
   const int threads = threads_worth(problem.threads, steps / (2 * kLanes<T>));
@@ -99,7 +101,7 @@ void im2col_gemm(const ConvProblem<T>& problem) {
       const Panel panel = panels[nth];
       for (Index block = 0; block < blocks.count; ++block) {
         const Range block_channels = blocks.inputs_of(block);
-        Product<T> product{quantization ? Operand::kBytes : panels.operand,
+        Product<T> product{operand,
                            tile.pixels(),
                            source.segments(),
                            block_channels.count * panels.taps / source.segments(),

@@ -7,13 +7,14 @@ namespace {
 
 // As many as the vector registers hold, while the row pointers still fit the general ones.
 constexpr int rows_per_block(Operand operand, int vectors) {
+  if (operand == Operand::kShortSums) return 8;  // their sums wait in memory
   if (kVectorRegisters == 16) return vectors == 1 ? 8 : operand == Operand::kGroups ? 4 : 6;
   if (operand == Operand::kLanes || operand == Operand::kGroups) return vectors > 2 ? 5 : 9;
   return vectors == 4 ? 6 : vectors == 3 ? 8 : 10;
 }
 
-#ifdef FACEDET_BYTE_DOT
-// The epilogue of Operand::kBytes, where c_offset counts channels.
+#ifdef __AVX2__
+// The epilogue of a product of bytes, where c_offset counts channels.
 template <int Rows, int Vectors>
 FACEDET_INLINE void requantize(const Product<float>& p, Vec<float> (&sums)[Rows][Vectors],
                                Index first, Index end) {
@@ -58,6 +59,7 @@ FACEDET_INLINE void requantize(const Product<float>& p, Vec<float> (&sums)[Rows]
 template <class T, Operand Kind, int Rows, int Vectors, bool Ragged>
 __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, Index end) {
   constexpr int kStep = kLanes<T>;
+  constexpr bool kQuantized = Kind == Operand::kBytes || Kind == Operand::kShortSums;
   const int last_lanes = p.width - (Vectors - 1) * kStep;
   const Index depth = Kind == Operand::kLanes || Kind == Operand::kAdjacent ? 1 : p.depth;
   const IntVec<T> first_members = (lane_numbers<T>() & -p.group_size) + p.first_member;
@@ -70,7 +72,7 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
     Vec<T> sums[Rows][Vectors];
     FACEDET_UNROLL
     for (int v = 0; v < Vectors; ++v) {
-      const Vec<T> bias = Kind != Operand::kBytes && p.bias ? load_part(p.bias, v, true) : Vec<T>{};
+      const Vec<T> bias = !kQuantized && p.bias ? load_part(p.bias, v, true) : Vec<T>{};
       FACEDET_UNROLL
       for (int i = 0; i < Rows; ++i) sums[i][v] = bias;
     }
@@ -82,7 +84,7 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
       const T* a[Rows];
       FACEDET_UNROLL
       for (int i = 0; i < Rows; ++i) a[i] = Kind == Operand::kAdjacent ? table[0] + i : table[i];
-      if ((Kind == Operand::kBroadcast || Kind == Operand::kBytes) && a[0] == p.padding) {
+      if ((Kind == Operand::kBroadcast || kQuantized) && a[0] == p.padding) {
         bool all_padding = true;
         FACEDET_UNROLL
         for (int i = 1; i < Rows; ++i) all_padding &= a[i] == a[0];
@@ -90,6 +92,18 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
           b += depth * Vectors * kStep;
           continue;
         }
+      }
+      if constexpr (Kind == Operand::kShortSums) {
+        for (Index k = offset; k < offset + depth; k += kShortSumSteps) {
+          Vec<T> weights[kShortSumSteps][Vectors];
+          FACEDET_UNROLL
+          for (int i = 0; i < kShortSumSteps * Vectors; ++i, b += kStep) {
+            weights[i / Vectors][i % Vectors] = opaque(load(b));
+          }
+          FACEDET_UNROLL
+          for (int i = 0; i < Rows; ++i) add_short_sums(sums[i], a[i] + k, weights);
+        }
+        continue;
       }
       IntVec<T> members = first_members;
       Index k = offset;
@@ -117,7 +131,7 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
       } while (++k != offset + depth);
     }
 
-    if constexpr (Kind == Operand::kBytes) {
+    if constexpr (kQuantized) {
       requantize(p, sums, first, end);
       continue;
     }
@@ -184,8 +198,13 @@ void multiply(const Product<T>& product) {
       multiply_as<T, Operand::kAdjacent>(product);
       break;
     case Operand::kBytes:
-#ifdef FACEDET_BYTE_DOT
+#ifdef FACEDET_VNNI
       if constexpr (std::is_same_v<T, float>) multiply_as<T, Operand::kBytes>(product);
+#endif
+      break;
+    case Operand::kShortSums:
+#ifdef FACEDET_SHORT_SUMS
+      if constexpr (std::is_same_v<T, float>) multiply_as<T, Operand::kShortSums>(product);
 #endif
       break;
   }

@@ -17,6 +17,7 @@ enum class Operand {
   kGroups,     // the (first_member + k)th member of the lane's own group: small groups
   kAdjacent,   // row 0's p[i] in every lane, with a depth of 1: a dense weight gradient
   kBytes,      // as kBroadcast, but a step is four bytes: see Quantization
+  kShortSums,  // as kBytes, with 16-bit sums and a depth that is a multiple of kShortSumSteps
 };
 
 // c[i][c_offset + j] = activation(bias[j] + sum over segments and steps of operand * b[step][j])

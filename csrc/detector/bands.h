@@ -30,7 +30,7 @@ class Bands {
     rows_[-1] = {image.size[0], image.size[1], 0, 0, 0, 0, 0, nullptr};
     for (int i = 0; i < count; ++i) {
       const Layer& layer = problem.layers[i];
-      const bool bytes = problem.quantized && layer.kind != LayerKind::kHead;
+      const bool bytes = problem.sum_bits && layer.kind != LayerKind::kHead;
       rows_[i].height = output_side(layer, rows_[layer.source].height);
       rows_[i].width = output_side(layer, rows_[layer.source].width);
       rows_[i].pixel_pitch = bytes ? layer.channels / 4 : layer.channels;

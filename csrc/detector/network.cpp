@@ -63,8 +63,9 @@ void run_rows(const NetworkProblem& network, const Bands& bands, int nth, const 
   conv.columns = {layer.stride, -layer.padding, 1, nullptr};
   conv.threads = 1;
   const Rows* shortcut = layer.shortcut >= 0 ? &bands[layer.shortcut] : nullptr;
-  if (network.quantized) {
+  if (network.sum_bits) {
     Quantization quantization{};
+    quantization.sum_bits = network.sum_bits;
     quantization.scale = layer.scale;
     quantization.to_floats = layer.kind == LayerKind::kHead;
     if (shortcut) {
@@ -85,7 +86,7 @@ void run_rows(const NetworkProblem& network, const Bands& bands, int nth, const 
 void run_first_layer(const NetworkProblem& network, const Bands& bands, Range range) {
   const Layer& layer = network.layers[0];
   Rows source = bands[-1];
-  source.pixel_pitch = network.quantized ? 1 : 4;
+  source.pixel_pitch = network.sum_bits ? 1 : 4;
   const Index row_floats = source.width * source.pixel_pitch, end = range.first + range.count;
   const Index chunk = max<Index>(kInputChunkBytes / (4 * row_floats * layer.stride), 1);
   Scratch scratch;
@@ -97,8 +98,8 @@ void run_first_layer(const NetworkProblem& network, const Bands& bands, Range ra
     source.end = min(top + (count - 1) * layer.stride + layer.kernel, source.height);
     for (Index row = source.top; row < source.end; ++row) {
       float* __restrict to = source.row(row);
-      read_row(bands.image, row, network.quantized ? reinterpret_cast<uint32_t*>(to) : words);
-      if (network.quantized) continue;
+      read_row(bands.image, row, network.sum_bits ? reinterpret_cast<uint32_t*>(to) : words);
+      if (network.sum_bits) continue;
       const uint8_t* bytes = reinterpret_cast<uint8_t*>(words);
       const float scale = network.input_scale, offset = network.input_offset;
       for (Index i = 0; i < row_floats; ++i) to[i] = bytes[i] * scale + offset;
@@ -114,7 +115,7 @@ void run_layer(const NetworkProblem& network, const Bands* levels, int nth) {
   for (int i = 0; i < network.level_count; ++i) {
     pixels += (levels[i][nth].end - levels[i][nth].begin) * levels[i][nth].width;
   }
-  const Index unit = network.quantized ? 1 : Bands::kAlignedRows;
+  const Index unit = network.sum_bits ? 1 : Bands::kAlignedRows;
   parallel_for(network.threads, pixels, [&](Index begin, Index end) {
     for (const Bands* bands = levels; bands < levels + network.level_count; ++bands) {
       const Rows& rows = (*bands)[nth];

@@ -14,20 +14,21 @@ Precision = Literal["auto", "float32", "int8"]
 
 # How much of an image goes through the layers at a time.
 BAND_PIXELS = 1 << 20
+INT8_NEEDS = 'the instruction set "avx2", or "avx512" with VNNI'
 
 
 class CpuRunner:
     """Holds a plan's weights packed for the instruction set that is active when it is made."""
 
     def __init__(self, plan: Plan, precision: Precision) -> None:
-        quantized = precision != "float32" and can_quantize(plan) and _core.has_byte_dot()
-        if precision == "int8" and not quantized:
-            cause = "a CPU with VNNI" if can_quantize(plan) else "a network without a backbone"
+        sum_bits = byte_sum_bits() if precision != "float32" and can_quantize(plan) else 0
+        if precision == "int8" and not sum_bits:
+            cause = INT8_NEEDS if can_quantize(plan) else "a network without a backbone"
             raise ValueError(f'precision="int8" needs {cause}')
-        self.precision = "int8" if quantized else "float32"
+        self.precision = "int8" if sum_bits else "float32"
         self._heads = tuple(plan.grids[name] for name in plan.heads)
         self._network = _core.Network(
-            _native_layers(plan, quantized), quantized, 1 / PIXEL_SCALE, -PIXEL_MEAN / PIXEL_SCALE
+            _native_layers(plan, sum_bits), sum_bits, 1 / PIXEL_SCALE, -PIXEL_MEAN / PIXEL_SCALE
         )
 
     def detect(
@@ -50,9 +51,14 @@ class CpuRunner:
         return pyramid_for(pixels.shape[0], pixels.shape[1], step, self._heads)
 
 
-def _native_layers(plan: Plan, quantized: bool) -> tuple[tuple, ...]:
+def byte_sum_bits() -> int:
+    """Return the width of int8's sums in the active instruction set: 32 with VNNI, 16, or 0."""
+    return next(filter(_core.sums_bytes_in, (32, 16)), 0)
+
+
+def _native_layers(plan: Plan, sum_bits: int) -> tuple[tuple, ...]:
     index = {layer.name: nth for nth, layer in enumerate(plan.layers)} | {IMAGE: -1}
-    integers = quantize(plan) if quantized else {}
+    integers = quantize(plan, sum_bits) if sum_bits else {}
     native = []
     for layer in plan.layers:
         arrays = () if layer.kind == "pool" else _arrays(layer, integers.get(layer.name), plan)

@@ -11,6 +11,8 @@ from facedet_fast.detector.plan import Plan
 _LOWEST_CEILING_SHARE = 0.1
 # Clipping an activation costs far more than coarser steps do.
 _HEADROOM = 1.4
+# 255 * 128 fits in 16 bits, and rounding may add one to each of the eight weights of such a sum.
+_SHORT_SUM_LIMIT = 128 - 8
 
 
 class Quantized(NamedTuple):
@@ -23,21 +25,21 @@ class Quantized(NamedTuple):
 
 
 def can_quantize(plan: Plan) -> bool:
-    """Whether every activation is unsigned and fills whole vectors, and no pixel is padding."""
-    return plan.layers[0].padding == 0 and all(
+    """Whether every activation is unsigned, and it and each row of the stem fill whole vectors."""
+    return plan.layers[0].kernel == plan.layers[0].stride == 4 and all(
         layer.kind == "head" or (layer.kind == "relu" and layer.channels % 16 == 0)
         for layer in plan.layers
     )
 
 
-def quantize(plan: Plan) -> dict[str, Quantized]:
-    """Return each layer by name. The first reads the pixels as they are."""
+def quantize(plan: Plan, sum_bits: int) -> dict[str, Quantized]:
+    """Return each layer by name, for sums of 32 or 16 bits. The first reads pixels as they are."""
     steps = {IMAGE: np.full(3, 1 / PIXEL_SCALE, np.float32)}
     quantized = {}
     for layer in plan.layers:
         weight, bias, ceiling = plan.folded[layer.name]
         weight = weight * steps[layer.source][:, None, None]
-        unit = np.maximum(np.abs(weight).max(axis=(1, 2, 3)), 1e-20) / np.float32(127)
+        unit = np.maximum(_units(weight, sum_bits), 1e-20)
         weight /= unit[:, None, None, None]
         integers = _rounded(weight)
         if layer.source == IMAGE:
@@ -46,6 +48,18 @@ def quantize(plan: Plan) -> dict[str, Quantized]:
         shortcut_scale = steps[layer.shortcut] / step if layer.shortcut else None
         quantized[layer.name] = Quantized(integers, bias / step, unit / step, shortcut_scale)
     return quantized
+
+
+def _units(weight: np.ndarray, sum_bits: int) -> np.ndarray:
+    """Return each filter's finest step with which no input can overflow a sum."""
+    if sum_bits == 32:
+        return np.abs(weight).max(axis=(1, 2, 3)) / np.float32(127)
+    padded = np.pad(weight.transpose(0, 2, 3, 1), [(0, 0)] * 3 + [(0, -weight.shape[1] % 4)])
+    # The low pairs of four words share one sum, and their high pairs another.
+    members = np.float32(np.arange(16)[:, None] // 2 % 2 == (0, 1))
+    sixteens = padded.reshape(len(weight), -1, 16)
+    of_one_sign = (np.abs(sixteens) @ members + np.abs(sixteens @ members)) / 2
+    return of_one_sign.max(axis=(1, 2)) / np.float32(_SHORT_SUM_LIMIT)
 
 
 def _rounded(weight: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from facedet_fast import _core
+from facedet_fast.detector.cpu_runner import INT8_NEEDS, byte_sum_bits
 from facedet_fast.ops.runtime import get_instruction_set, get_num_threads, instruction_sets
 
 _DISTRIBUTIONS = (
@@ -109,14 +109,7 @@ def _why_not_importable(module: str) -> list[str]:
 
 
 def _why_no_int8() -> list[str]:
-    if _core.has_byte_dot():
-        return []
-    needs = {
-        "avx512": "this CPU has no AVX-512 VNNI",
-        "avx2": "avx2 needs a CPU with AVX-VNNI, and a build by GCC 11 or Clang 12 or later",
-        "baseline": "needs VNNI, which the baseline instruction set does not use",
-    }
-    return [needs[get_instruction_set()]]
+    return [] if byte_sum_bits() else [f"needs {INT8_NEEDS}"]
 
 
 def _cpu_name() -> str:

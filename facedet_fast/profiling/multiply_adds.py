@@ -15,7 +15,7 @@ from llvmlite import binding, ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from facedet_fast import _core
+from facedet_fast.detector.cpu_runner import INT8_NEEDS, byte_sum_bits
 from facedet_fast.ops.runtime import get_instruction_set
 
 LANES = {"avx512": 16, "avx2": 8, "baseline": 4}
@@ -23,6 +23,12 @@ LANES = {"avx512": 16, "avx2": 8, "baseline": 4}
 CHAINS = 12
 # Some milliseconds, so that starting a thread does not count. float32 counts exactly to 2**24.
 STEPS = 8_000_000
+# What AVX2 does in place of four VNNI instructions. $2 holds bytes of 1, and $3 words of 1.
+_SHORT_SUM = "\n".join(
+    ["vpmaddubsw $2, $2, %ymm14"]
+    + ["vpmaddubsw $2, $2, %ymm15", "vpaddw %ymm15, %ymm14, %ymm14"] * 3
+    + ["vpmaddwd $3, %ymm14, %ymm14", "vpaddd %ymm14, $0, $0"]
+)
 
 
 def multiply_add(precision: str, threads: int, steps: int = STEPS) -> int:
@@ -30,8 +36,8 @@ def multiply_add(precision: str, threads: int, steps: int = STEPS) -> int:
 
     Returns the multiply-adds done, read from the sums themselves: each of them adds one.
     """
-    if precision == "int8" and not _core.has_byte_dot():
-        raise ValueError("int8 needs a CPU with VNNI")
+    if precision == "int8" and not byte_sum_bits():
+        raise ValueError(f"int8 needs {INT8_NEEDS}")
     loop = _compiled(precision, get_instruction_set())
     with ThreadPoolExecutor(threads) as pool:
         others = [pool.submit(loop, steps, 1) for _ in range(threads - 1)]
@@ -47,6 +53,10 @@ def _compiled(precision: str, instruction_set: str) -> Callable[[int, int], int]
     def step(builder: Any, sums: Any, ones: Any) -> Any:
         if precision == "int8":
             binding.initialize_native_asmparser()
+            if byte_sum_bits() == 16:
+                operands, words = "=x,0,x,x,~{ymm14},~{ymm15}", vector([0x00010001] * lanes)
+                signature = ir.FunctionType(vector, [vector] * 3)
+                return builder.asm(signature, _SHORT_SUM, operands, [sums, ones, words], False)
             prefix, register = ("", "v") if lanes == 16 else ("{vex} ", "x")
             text, operands = f"{prefix}vpdpbusd $2, $2, $0", f"={register},0,{register}"
             signature = ir.FunctionType(vector, [vector] * 2)

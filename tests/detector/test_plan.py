@@ -93,10 +93,10 @@ def test_float32_equals_the_module(run_cpu, drawn, pixels, band_pixels, threads)
         np.testing.assert_allclose(head, expected, atol=1e-5 * np.abs(expected).max())
 
 
-def integer_heads(plan, pixels):
+def integer_heads(plan, pixels, sum_bits):
     """The quantized plan, with exact sums and the kernel's fused multiply-adds."""
     found = {IMAGE: as_batch(pixels).double()}
-    for layer, arrays in zip(plan.layers, quantize(plan).values(), strict=True):
+    for layer, arrays in zip(plan.layers, quantize(plan, sum_bits).values(), strict=True):
         weight, bias, scale, shortcut_scale = (
             None if array is None else torch.tensor(array).double() for array in arrays
         )
@@ -116,13 +116,24 @@ def integer_heads(plan, pixels):
 @settings(max_examples=15)
 @given(drawn=networks(quantizable=True), pixels=images(), **DIVISIONS)
 def test_int8_equals_exact_integer_arithmetic(run_cpu, drawn, pixels, band_pixels, threads):
-    if not _core.has_byte_dot():
-        with pytest.raises(ValueError, match="needs a CPU with VNNI"):
-            CpuRunner(drawn[1], "int8")
-        return
-    actual = heads_however_divided(CpuRunner(drawn[1], "int8"), pixels, band_pixels, threads)
-    for head, expected in zip(actual, integer_heads(drawn[1], pixels), strict=True):
-        np.testing.assert_array_equal(head, expected)
+    plan, widths = drawn[1], list(filter(_core.sums_bytes_in, (16, 32)))
+    if not widths:
+        with pytest.raises(ValueError, match="needs the instruction set"):
+            CpuRunner(plan, "int8")
+    for sum_bits in widths:
+        with patch.object(cpu_runner, "byte_sum_bits", return_value=sum_bits):
+            runner = CpuRunner(plan, "int8")
+        actual = heads_however_divided(runner, pixels, band_pixels, threads)
+        for head, expected in zip(actual, integer_heads(plan, pixels, sum_bits), strict=True):
+            np.testing.assert_array_equal(head, expected)
+
+
+def test_no_input_can_overflow_a_16_bit_sum():
+    for weight, *_ in quantize(Plan.of_weights(read_weights()), 16).values():
+        words = np.pad(weight, [(0, 0), (0, -weight.shape[1] % 4), (0, 0), (0, 0)])
+        sharing = words.transpose(0, 2, 3, 1).reshape(-1, 4, 2, 2).astype(int)
+        for signed in sharing, -sharing:
+            assert 255 * signed.clip(min=0).sum(axis=(1, 3)).max() < 2**15
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("auto", 0.06)])
