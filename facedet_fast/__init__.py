@@ -1,4 +1,4 @@
-"""Compiled convolution, IoU and NMS kernels, and a shared-feature face detector."""
+"""A fast face detector, and compiled convolution, IoU and NMS kernels."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
