@@ -86,7 +86,14 @@ def conv2d_half(
 ) -> None: ...
 def try_box_convert(boxes: object, source: int, target: int, threads: int, /) -> _Array | None: ...
 def conv2d_weight_grad(
-    out: _Buffer, input: _Buffer, grad_output: _Buffer, rows: _Axis, columns: _Axis, threads: int, /
+    out: _Buffer,
+    input: _Buffer,
+    grad_output: _Buffer,
+    rows: _Axis,
+    columns: _Axis,
+    allow_winograd: bool,
+    threads: int,
+    /,
 ) -> None: ...
 def im2col(out: _Buffer, input: _Buffer, rows: _Axis, columns: _Axis, threads: int, /) -> None: ...
 def col2im(

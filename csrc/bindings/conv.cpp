@@ -95,11 +95,13 @@ void conv2d_half(py::handle out, py::handle input, py::handle weight, py::handle
 }
 
 void conv2d_weight_grad(py::handle out, py::handle input, py::handle grad_output,
-                        const py::tuple& rows, const py::tuple& columns, int threads) {
+                        const py::tuple& rows, const py::tuple& columns, bool allow_winograd,
+                        int threads) {
   with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
     using T = decltype(zero);
-    const ConvProblem<T> problem = conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(input),
-                                                   out, rows, columns, threads);
+    ConvProblem<T> problem = conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(input), out,
+                                             rows, columns, threads);
+    problem.allow_winograd = allow_winograd;
     View<T, 5> inputs_last = problem.weight;
     std::rotate(inputs_last.size + kIn, inputs_last.size + kTapRow, inputs_last.size + 5);
     std::rotate(inputs_last.stride + kIn, inputs_last.stride + kTapRow, inputs_last.stride + 5);

@@ -1,6 +1,8 @@
 // A convolution's weight gradient: the transposed im2col matrix times the output's gradient.
 // The result is dense within each filter, with the input channel first or last.
+#include "conv/partials.h"
 #include "conv/patch.h"
+#include "conv/winograd.h"
 #include "kernel_table.h"
 #include "threads.h"
 
@@ -29,31 +31,16 @@ class WeightGradient {
     const Tiling tiling(size[kBatch], size[kRow], size[kColumn],
                         min<Index>(256, source_.pixel_limit(problem_.input.size[kChannel])),
                         panels_.count, threads, many_weights || problem_.weight.size[kGroup] > 1);
-    // Threads that share a panel each sum their own tiles, in a fixed order.
-    const Index sharers = clamp<Index>(threads / tiling.panel_parts, 1, tiling.tiles());
     const bool one_visit = tiling.tiles() == 1;
     Scratch shared;
-    T* partials = one_visit ? nullptr : shared.take<T>(sharers * packed_size);
-
-    parallel_for(threads, sharers * tiling.panel_parts, [&](Index begin, Index end) {
-      for (Index job = begin; job < end; ++job) {
-        const Range tiles = part_of(tiling.tiles(), sharers, job % sharers);
-        for (Index i = 0; i < tiles.count; ++i) {
-          const Index task = job / sharers * tiling.tiles() + tiles.first + i;
-          add_tile(tiling.tile_of(task), tiling.panels_of(task),
-                   one_visit ? nullptr : partials + job % sharers * packed_size, i > 0);
-        }
-      }
+    const Partials<T> partials(shared, tiling, threads, one_visit ? 0 : packed_size);
+    partials.add_tiles([&](const Tile& tile, Range some_panels, T* sums, bool accumulate) {
+      add_tile(tile, some_panels, sums, accumulate);
     });
     if (one_visit) return;
     parallel_for(threads_worth(threads, packed_size), panels_.count, [&](Index begin, Index end) {
       for (Index nth = begin; nth < end; ++nth) {
-        T* total = partials + nth * panels_.packed_size;
-        for (Index sharer = 1; sharer < sharers; ++sharer) {
-          const T* partial = total + sharer * packed_size;
-          for (Index i = 0; i < panels_.packed_size; ++i) total[i] += partial[i];
-        }
-        unpack(panels_[nth], total);
+        unpack(panels_[nth], partials.total(nth * panels_.packed_size, panels_.packed_size));
       }
     });
   }
@@ -146,6 +133,9 @@ class WeightGradient {
 
 template <class T>
 void conv2d_weight_grad(const ConvProblem<T>& problem) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (winograd_weight_grad_pays(problem) && winograd_weight_grad(problem)) return;
+  }
   WeightGradient<T>(problem).compute();
 }
 

@@ -11,4 +11,8 @@ bool winograd_pays(const ConvProblem<float>& problem);
 // not hold them, so the caller must then compute the output again.
 bool winograd(const ConvProblem<float>& problem);
 
+// The same pair for the weight gradient.
+bool winograd_weight_grad_pays(const ConvProblem<float>& problem);
+bool winograd_weight_grad(const ConvProblem<float>& problem);
+
 }  // namespace facedet::FACEDET_ISA

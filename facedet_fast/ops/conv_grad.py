@@ -73,7 +73,7 @@ def compute_conv2d_weight_grad(
     if input.shape[0] == 0:
         return out.zero_()
     kernels_for("conv2d_unfold", input, backend).conv2d_weight_grad(
-        out, input, grad_output, *axes(stride, padding, dilation)
+        out, input, grad_output, *axes(stride, padding, dilation), algorithm
     )
     return out
 

@@ -20,6 +20,12 @@ def encoded(picture, kind="PNG", **options):
     return data.getvalue()
 
 
+def with_palette(pixels):
+    picture = Image.frombytes("P", pixels.shape[1::-1], bytes(range(pixels[..., 0].size)))
+    picture.putpalette(pixels.tobytes())
+    return picture
+
+
 def png_header(width, height):
     def chunk(content):
         return (
@@ -45,7 +51,7 @@ COLOUR_FORMS = {
     "PIL": Image.fromarray(RGB),
     "RGBA PNG": encoded(Image.fromarray(RGB).convert("RGBA")),
     "CMYK TIFF": encoded(Image.fromarray(RGB).convert("CMYK"), "TIFF"),
-    "palette PNG": encoded(Image.fromarray(RGB).quantize(), transparency=bytes(range(54))),
+    "palette PNG": encoded(with_palette(RGB), transparency=bytes(range(54))),
     "bytearray": bytearray(encoded(Image.fromarray(RGB))),
 }
 GREY_FORMS = {

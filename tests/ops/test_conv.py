@@ -78,6 +78,40 @@ def test_values_and_gradients_match_torch(run):
     check()
 
 
+def weight_gradient(convolve, image, weight, grad, *options, **keywords):
+    weight = weight.detach().requires_grad_()
+    return torch.autograd.grad(convolve(image, weight, None, *options, **keywords), weight, grad)[0]
+
+
+@settings(max_examples=30)
+@given(
+    st.integers(0, 2**32), st.sampled_from([(1, 32, 48), (1, 45, 70), (3, 24, 40), (1, 150, 37)])
+)
+def test_winograds_weight_gradient(run_cpu, seed, channels):
+    (groups, inputs, outputs), rng = channels, np.random.default_rng(seed)
+    torch.manual_seed(seed)
+    set_num_threads(int(rng.choice([1, 2, 3, 6])))
+    shape = rng.integers(1, 4), groups * inputs, *rng.integers(30, 50, 2)
+    image = laid_out(torch.randn(shape).relu(), rng)
+    weight = laid_out(torch.randn(groups * outputs, inputs, 3, 3), rng)
+    options = 1, int(rng.integers(3)), 1, groups
+    grad = laid_out(torch.randn_like(F.conv2d(image, weight, None, *options)), rng)
+    exact = weight_gradient(F.conv2d, image.double(), weight.double(), grad.double(), *options)
+    result, direct = (
+        weight_gradient(conv2d_unfold, image, weight, grad, *options, algorithm=algorithm)
+        for algorithm in ("auto", "im2col")
+    )
+    assert_accurate(result, exact)
+    assert not torch.equal(result, direct)
+
+    image[0, 0, 0, 0] = inf  # only some taps read a corner
+    result, direct = (
+        weight_gradient(conv2d_unfold, image, weight, grad, *options, algorithm=algorithm)
+        for algorithm in ("auto", "im2col")
+    )
+    assert torch.equal(result, direct)
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_real_layers(run_cpu, name):
     layer = LAYERS[name]

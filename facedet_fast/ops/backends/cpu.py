@@ -90,9 +90,9 @@ def conv2d(
 
 
 def conv2d_weight_grad(
-    out: Array, input: Array, grad_output: Array, rows: Axis, columns: Axis
+    out: Array, input: Array, grad_output: Array, rows: Axis, columns: Axis, algorithm: str
 ) -> None:
-    _fill(_core.conv2d_weight_grad, out, (input, grad_output), rows, columns)
+    _fill(_core.conv2d_weight_grad, out, (input, grad_output), rows, columns, algorithm == "auto")
 
 
 def im2col(out: Array, input: Array, rows: Axis, columns: Axis) -> None:

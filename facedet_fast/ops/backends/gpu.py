@@ -49,7 +49,8 @@ def _triton_kernels() -> SimpleNamespace:
         conv.conv2d(out, input, grouped(weight, input), *options, precise=algorithm == "precise")
 
     def conv2d_weight_grad(out: Array, input: Array, *rest: Any) -> None:
-        conv_grad.conv2d_weight_grad(grouped(out, input), input, *rest)
+        *arguments, _algorithm = rest
+        conv_grad.conv2d_weight_grad(grouped(out, input), input, *arguments)
 
     return SimpleNamespace(
         padded_nms=nms.padded_nms,
