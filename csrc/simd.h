@@ -181,6 +181,15 @@ FACEDET_INLINE Vec<T> permute(Vec<T> value, IntVec<T> sources) {
 #endif
 }
 
+// As `permute`, where no value leaves its half of the vector. AVX2 does that much faster.
+template <class T>
+FACEDET_INLINE Vec<T> permute_in_halves(Vec<T> value, IntVec<T> sources) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) return _mm256_permutevar_ps(value, __m256i(sources));
+#endif
+  return permute<T>(value, sources);
+}
+
 template <class T, class Pattern, int... Lane>
 FACEDET_INLINE Vec<T> shuffle(Vec<T> a, Vec<T> b, std::integer_sequence<int, Lane...>) {
 #ifdef __clang__

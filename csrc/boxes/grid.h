@@ -144,7 +144,7 @@ class Grid {
     Vec<T> widest{}, tallest{}, smallest = splat(kInfinity<T>);
     constexpr int kCommonLevel = kAxisLevels / 2 * (kAxisLevels + 1);
     for (Index i = 0; i < count; i += kStep) {
-      const BoxLanes<T> box = load_boxes(boxes + i, count - i);
+      BoxLanes<T> box = load_boxes(boxes + i, count - i);
       const Vec<T> width = box.x2 - box.x1, height = box.y2 - box.y1;
       const auto active = can_overlap(width, height);
       widest = active ? max(widest, width) : widest;
@@ -206,7 +206,7 @@ class Grid {
         const Vec<T> position = in_cells(centre(low, high), of_level(per_unit));
         return __builtin_convertvector(__builtin_convertvector(position, IntVec<T>), Cells);
       };
-      const BoxLanes<T> box = load_boxes(boxes + i, count - i);
+      BoxLanes<T> box = load_boxes(boxes + i, count - i);
       const Cells column = cell_along(box.x1, box.x2, columns_per_unit_);
       const Cells row = cell_along(box.y1, box.y2, rows_per_unit_);
       const Cells shift = of_level(hash_shift_);

@@ -16,26 +16,25 @@ void fill_pairs(T* out, const Box<T>* first, const Box<T>* second, Index count, 
   }
 }
 
-// For at most half a vector of columns: each vector holds several whole rows.
+// For less than a vector of columns: each vector holds several whole rows.
 template <IouKind Kind, class T>
 void fill_narrow(T* out, const Box<T>* rows, Index row_count, const Box<T>* columns, int width,
                  T eps) {
   const auto spread = [](const Measured<Vec<T>>& from, IntVec<T> lanes) {
     const auto pick = [&](Vec<T> value) { return permute<T>(value, lanes); };
-    const BoxLanes<T> box{pick(from.box.x1), pick(from.box.y1), pick(from.box.x2),
-                          pick(from.box.y2)};
+    BoxLanes<T> box{pick(from.box.x1), pick(from.box.y1), pick(from.box.x2), pick(from.box.y2)};
     return Measured<Vec<T>>{box, pick(from.size), pick(from.angle)};
   };
-  IntVec<T> row_of_lane[kLanes<T> / 2] = {};
-  Measured<Vec<T>> column_lanes[kLanes<T> / 2];
-  const Measured<Vec<T>> all_columns = measure<Kind>(load_boxes(columns, width));
+  IntVec<T> row_of_lane[kLanes<T>] = {};
+  Measured<Vec<T>> column_lanes[kLanes<T>];
+  Measured<Vec<T>> all_columns = measure<Kind>(load_boxes(columns, width));
   for (int part = 0; part < width; ++part) {
     const IntVec<T> cell = lane_numbers<T>() + part * kLanes<T>;
     row_of_lane[part] = cell / width;
     column_lanes[part] = spread(all_columns, cell - row_of_lane[part] * width);
   }
   for (Index row = 0; row < row_count; row += kLanes<T>) {
-    const Measured<Vec<T>> block = measure<Kind>(load_boxes(rows + row, row_count - row));
+    Measured<Vec<T>> block = measure<Kind>(load_boxes(rows + row, row_count - row));
     for (int part = 0; part < width; ++part) {
       const Index at = row * width + part * kLanes<T>;
       const Vec<T> value =
@@ -53,7 +52,7 @@ void fill_rows(T* out, Index pitch, const Box<T>* rows, const Measured<Vec<T>>* 
   for (int row = 0; row < Rows; ++row) boxes[row] = splat_measured<Kind>(rows[row]);
   const Vec<T> zero = opaque(Vec<T>{});
   const auto fill_vector = [&](Index at, int lanes) __attribute__((always_inline)) {
-    const Measured<Vec<T>> column = *columns++;
+    Measured<Vec<T>> column = *columns++;
     FACEDET_UNROLL
     for (int row = 0; row < Rows; ++row) {
       store_first(out + row * pitch + at, similarity<Kind, Guarded>(boxes[row], column, eps, zero),
@@ -84,7 +83,7 @@ Index fill_sparse(T* out, Index pitch, const Box<T>* rows, Index row_count, cons
   if (row_count < 200 || vectors < 96) return 0;
   Index met = 0;
   for (Index i = 0; i < kSampledRows; ++i) {
-    const BoxLanes<T> row = splat_box(rows[i * row_count / kSampledRows]);
+    BoxLanes<T> row = splat_box(rows[i * row_count / kSampledRows]);
     for (Index v = 0; v < vectors; ++v) {
       met += greater_bits<T>(intersection(row, strip[v].box), Vec<T>{}) != 0;
     }
@@ -103,7 +102,7 @@ Index fill_sparse(T* out, Index pitch, const Box<T>* rows, Index row_count, cons
   Index row = 0;
   for (Index computed = 0; row < row_count && is_ordinary(rows[row]); ++row, out += pitch) {
     if (100 * computed > kMostInHundred * (row + 32) * vectors) break;
-    const Measured<Vec<T>> box = splat_measured<IouKind::kIou>(rows[row]);
+    Measured<Vec<T>> box = splat_measured<IouKind::kIou>(rows[row]);
     const Index count = sieve.sift(rows[row], found);
     __builtin_memset(out, 0, width * sizeof(T));
     for (Index i = 0; i < count; ++i) {
@@ -120,7 +119,7 @@ template <IouKind Kind, class T>
 void fill_matrix(T* out, Index pitch, const Box<T>* rows, Index row_count, const Box<T>* columns,
                  Index width, T eps) {
   constexpr int kStep = kLanes<T>, kRows = Kind == IouKind::kIou ? kVectorRegisters / 8 : 1;
-  if (pitch <= kStep / 2) return fill_narrow<Kind>(out, rows, row_count, columns, width, eps);
+  if (pitch < kStep) return fill_narrow<Kind>(out, rows, row_count, columns, width, eps);
   // With few rows a strip should stay in L1. With many, long runs of stores matter more.
   const Index strip_width = row_count < 32 ? 1024 : 8192;
   Scratch scratch;
@@ -188,8 +187,7 @@ void match_boxes(const MatchProblem<T>& problem) {
   const int threads = threads_worth(problem.threads, 6.0 * blocks * (problem.truth_count + 4));
   parallel_for(threads, blocks, [&](Index begin, Index end) {
     for (Index first = begin * kLanes<T>; first < end * kLanes<T>; first += kLanes<T>) {
-      const BoxLanes<T> candidates =
-          load_boxes(as_boxes(problem.candidates) + first, count - first);
+      BoxLanes<T> candidates = load_boxes(as_boxes(problem.candidates) + first, count - first);
       Vec<T> best{};
       IntVec<T> best_index{};
       for (SameSizeInt<T> i = 0; i < problem.truth_count; ++i) {

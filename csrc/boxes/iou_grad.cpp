@@ -104,7 +104,7 @@ __attribute__((flatten)) void pull_back(const IouProblem<T>& problem, T* out, In
     columns[i / kStep] = measure<Kind>(load_boxes(second + i, width - i));
   }
   for (Index row = begin; row < end; ++row) {
-    const Measured<Dual<T>> box = variable<T>(splat_measured<Kind>(first[row]));
+    Measured<Dual<T>> box = variable<T>(splat_measured<Kind>(first[row]));
     const T* grad = problem.result + (image * height + row) * width;
     Vec<T> sums[4] = {};
     for (Index i = 0; i < width; i += kStep) {

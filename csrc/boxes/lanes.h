@@ -6,6 +6,8 @@
 
 namespace facedet::FACEDET_ISA {
 
+// Never declare a struct of vectors const. GCC 12 then copies it through the stack, with AVX2 in
+// halves that stall each load, and IoU takes several times as long.
 template <class T>
 using BoxLanes = Box<Vec<T>>;
 

@@ -61,7 +61,7 @@ Index soft_nms(const SoftNmsProblem<T>& problem, int64_t* kept, T* kept_scores) 
     kept_scores[kept_count++] = score;
     score = 0;
 
-    const BoxLanes<T> keeper = splat_box(boxes[best.box]);
+    BoxLanes<T> keeper = splat_box(boxes[best.box]);
     grid.for_each_span(boxes[best.box], [&](uint32_t first_cell, uint32_t end_cell) {
       const Index end = grid.cell_starts()[end_cell];
       for (Index first = grid.cell_starts()[first_cell]; first < end; first += kStep) {

@@ -53,7 +53,7 @@ Index suppress_by_sweeps(const Candidates<T, Key>& candidates, T threshold, int6
   for (Index next = 0; next < count; next = struck.first_clear(next + 1)) {
     kept[kept_count] = order[next].index;
     if (++kept_count == candidates.problem.max_output) break;
-    const BoxLanes<T> keeper = splat_box(boxes[next]);
+    BoxLanes<T> keeper = splat_box(boxes[next]);
     for (Index i = (next + 1) & -kStep; i < count; i += kStep) {
       struck.set(i, overlapping(keeper, boxes + i, threshold));
     }
@@ -112,7 +112,7 @@ class GridVisitor {
         *kept = standing[i]->index;
         if (++kept == limit) return kept;
         const Box<T>& box = slots[standing[i]->slot];
-        const BoxLanes<T> keeper = splat_box(box);
+        BoxLanes<T> keeper = splat_box(box);
         if (spans_end[i] < kMaxSpans) {
           for (Index s = i ? spans_end[i - 1] : 0; s < spans_end[i]; ++s) strike(keeper, spans[s]);
         } else {

@@ -118,7 +118,8 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
             if constexpr (Kind == Operand::kLanes) {
               sums[i][v] += load_part(a[i] + offset, v, Ragged) * weights[v];
             } else if constexpr (Kind == Operand::kGroups) {
-              sums[i][v] += permute<T>(load_part(a[i] + offset, v, Ragged), members) * weights[v];
+              sums[i][v] +=
+                  permute_in_halves<T>(load_part(a[i] + offset, v, Ragged), members) * weights[v];
             } else if constexpr (Kind == Operand::kBytes) {
               add_byte_dot(sums[i][v], a[i] + k, weights[v]);
             } else {
