@@ -11,6 +11,8 @@ constexpr int kStep = kLanes<float>;
 constexpr int kCell = 4, kSpan = 6, kPoints = kSpan * kSpan;
 // A transform fills the reorder window by itself, so the next cells' pixels are prefetched.
 constexpr int kCellsAhead = 2;
+// Over all its cells, which keeps a tile's points under 5 MB.
+constexpr Index kMaxTileChannels = 32768;
 
 // The polynomials are evaluated at 0, +-kA, +-kB and infinity. The textbook's 1 and 2 have about
 // twice the rounding error.

@@ -102,8 +102,8 @@ bool winograd(const ConvProblem<float>& problem) {
   const bool many_weights = problem.weight.size[kOut] >= 2 * cells;
   const Index max_cells =
       many_weights ? 64 : clamp<Index>(3072 / (channels + panels.max_pitch), 32, 64);
-  const Tiling tiling =
-      cell_tiling(output, min(max_cells, 32768 / channels), panels.count, threads, many_weights);
+  const Tiling tiling = cell_tiling(output, min(max_cells, kMaxTileChannels / channels),
+                                    panels.count, threads, many_weights);
 
   Scratch shared;
   const auto prepare = [&](const Panel& panel, Range inputs, float* to) {

@@ -26,7 +26,10 @@ class WinogradGradient {
     const Index cells = cell_count(problem_.output), sums_size = panels_.count * panel_size_;
     const int threads = threads_worth(problem_.threads, double(cells) * sums_size / kStep);
     const bool many_weights = problem_.weight.size[kOut] >= cells / 2;
-    const Tiling tiling = cell_tiling(problem_.output, 64, panels_.count, threads, many_weights);
+    const Index channels = problem_.input.size[kChannel] + problem_.output.size[kChannel];
+    const Index max_cells = clamp<Index>(kMaxTileChannels / channels, 1, 64);
+    const Tiling tiling =
+        cell_tiling(problem_.output, max_cells, panels_.count, threads, many_weights);
     Scratch shared;
     const Partials<float> partials(shared, tiling, threads, sums_size);
     partials.add_tiles([&](const Tile& tile, Range some_panels, float* sums, bool accumulate) {
