@@ -7,17 +7,20 @@ prefix=$(realpath "$1")
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-emulated=(qemu-aarch64 -L /usr/aarch64-linux-gnu)
+# pybind11 runs the interpreter without CMake's emulator.
+emulated=$scratch/python3
+printf '#!/bin/sh\nexec qemu-aarch64 -L /usr/aarch64-linux-gnu %q "$@"\n' "$prefix/bin/python3" >"$emulated"
+chmod +x "$emulated"
 
 # shellcheck disable=SC2086
 cmake -GNinja -S . -B "$scratch/build" -DFACEDET_CUDA=OFF -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
-  -DCMAKE_CROSSCOMPILING_EMULATOR="$(IFS=';' && echo "${emulated[*]}")" \
-  -DPython_EXECUTABLE="$prefix/bin/python3" -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" ${CMAKE_ARGS-}
+  -DPython_EXECUTABLE="$emulated" -DPython_INCLUDE_DIR="$(echo "$prefix"/include/python3*)" \
+  -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" ${CMAKE_ARGS-}
 cmake --build "$scratch/build"
 cp -rL facedet_fast "$scratch"
 rm -f "$scratch"/facedet_fast/*.so
 cmake --install "$scratch/build" --prefix "$scratch"
 
 python scripts/replay_kernels.py record "$scratch/cases"
-PYTHONPATH=$scratch "${emulated[@]}" "$prefix/bin/python3" scripts/replay_kernels.py check "$scratch/cases"
+PYTHONPATH=$scratch "$emulated" scripts/replay_kernels.py check "$scratch/cases"
