@@ -16,4 +16,6 @@ def random_colours(rng: np.random.Generator, count: int) -> np.ndarray:
     # From a change of exposure, which keeps black, to one of contrast, which keeps grey.
     pivots = rng.uniform(0, 128, (count, 1, 1))
     offsets = pivots * (1 - gains) + rng.uniform(-15, 15, (count, 1, 1))
-    return np.concatenate([mixing, offsets], axis=2).astype(np.float32)
+    # Without these, faces in deep shade are the largest group of misses.
+    shade = np.exp(rng.uniform(-2, -0.5, (count, 1, 1)) * (rng.random((count, 1, 1)) < 0.1))
+    return (shade * np.concatenate([mixing, offsets], axis=2)).astype(np.float32)
