@@ -14,8 +14,9 @@ def headline_ratios(times):
     def against_best(measured):
         return measured[best_peer(measured)] / measured["ours"], best_peer(measured)
 
-    def detector(engine):
+    def detector(*engines):
         measured = times["detector"]["640x480, 1 thread"]
+        engine = min(engines, key=lambda name: measured[f"YuNet-n, {name}"])
         return measured[f"YuNet-n, {engine}"] / measured["ours"], f"YuNet-n in {engine}"
 
     def convolution(layout):
@@ -30,9 +31,8 @@ def headline_ratios(times):
             "torch in batches",
         ),
         "IoU, 1,000 x 1,000": against_best(times["box_iou"]["1,000 x 1,000"]),
-        "Faces in 640x480, pipeline": detector("OpenCV"),
-        "Faces in 640x480, bare network": detector("ONNX Runtime"),
-        "Faces in 640x480, bare network ": detector("OpenVINO"),
+        "Faces in 640x480, against a pipeline": detector("OpenCV"),
+        "Faces, against a bare network": detector("ONNX Runtime", "OpenVINO"),
         "Convolution, NCHW": convolution("NCHW"),
         "Convolution, channels_last": convolution("channels_last"),
     }
