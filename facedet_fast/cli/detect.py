@@ -47,9 +47,11 @@ def run(arguments: argparse.Namespace) -> int:
     from facedet_fast.detector.images import find_images
     from facedet_fast.detector.workers import map_in_order
 
-    chosen = {} if arguments.threshold is None else {"threshold": arguments.threshold}
     detector = Detector(
-        arguments.weights, device=arguments.device, min_face=arguments.min_face, **chosen
+        arguments.weights,
+        device=arguments.device,
+        threshold=arguments.threshold,
+        min_face=arguments.min_face,
     )
     threshold, drawings = detector.threshold, arguments.draw
     if arguments.log:

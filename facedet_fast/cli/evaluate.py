@@ -126,8 +126,7 @@ def _detect(
     from facedet_fast.detector.workers import map_in_order
     from facedet_fast.evaluation import AP_THRESHOLD
 
-    chosen = {} if arguments.threshold is None else {"threshold": arguments.threshold}
-    threshold = Detector(arguments.weights, **chosen).threshold
+    threshold = Detector(arguments.weights, threshold=arguments.threshold).threshold
     floor = min(threshold, AP_THRESHOLD)
     detector = Detector(arguments.weights, threshold=floor, min_face=arguments.min_face)
     detections = []

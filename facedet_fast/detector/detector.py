@@ -28,8 +28,9 @@ if TYPE_CHECKING:
 
     from facedet_fast.detector.gpu_runner import GpuRunner
 
-DEFAULT_THRESHOLD = 0.5
-_WINDOW_MIN_FACE = 40
+# Chosen on the photographs held out from training: docs/model-card.md has the figures.
+_THRESHOLD = 0.65
+_WINDOW_THRESHOLD, _WINDOW_MIN_FACE = 0.5, 40
 
 
 class Runner(Protocol):
@@ -47,7 +48,8 @@ class Detector:
         weights: a file written by `facedet-fast train`, or "window" for the sliding-window model.
             By default, the shipped single-stage model.
         device: "cpu", "cuda" or "cuda:N". A GPU takes a list of images in batches.
-        threshold: only faces that score above it are returned.
+        threshold: only faces that score above it are returned: by default 0.65, or 0.5 for a
+            window model.
         min_face: the height in pixels of the smallest face to look for: by default 12, or 40 for a
             window model. Doubling it quarters the network's work.
         precision: "auto" is "int8" where the CPU has the instructions, "float16" on a GPU, and
@@ -59,26 +61,28 @@ class Detector:
         weights: WeightsSource = None,
         *,
         device: str | torch.device = "cpu",
-        threshold: float = DEFAULT_THRESHOLD,
+        threshold: float | None = None,
         min_face: float | None = None,
         precision: Precision = "auto",
     ) -> None:
-        if not 0 <= threshold <= 1:
+        if threshold is not None and not 0 <= threshold <= 1:
             raise ValueError(f"threshold must be between 0 and 1, got {threshold}")
         if precision not in get_args(Precision):
             raise ValueError(f"precision must be one of {get_args(Precision)}, got {precision!r}")
         self._weights = read_weights(weights)
         # The height to which the first level brings a face of `min_face`.
         self._native_face, default_min_face = SMALLEST_FACE, SMALLEST_FACE
+        default_threshold = _THRESHOLD
         if self._weights.architecture != SINGLE_STAGE:
             from facedet_fast.detector.networks import FACE_HEIGHT
 
             self._native_face, default_min_face = FACE_HEIGHT, _WINDOW_MIN_FACE
+            default_threshold = _WINDOW_THRESHOLD
         lowest = self._native_face // 2
         if min_face is not None and not lowest <= min_face < math.inf:
             raise ValueError(f"min_face must be at least {lowest} pixels, got {min_face}")
         self.device = str(device)
-        self.threshold = threshold
+        self.threshold = default_threshold if threshold is None else threshold
         self.min_face = default_min_face if min_face is None else min_face
         self._precision = precision
         on_cpu = self.device.partition(":")[0] == "cpu"
