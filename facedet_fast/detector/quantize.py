@@ -7,8 +7,9 @@ import numpy as np
 from facedet_fast.detector.layers import IMAGE, PIXEL_MEAN, PIXEL_SCALE
 from facedet_fast.detector.plan import Plan
 
-# A channel that was nearly silent in calibration may not be on other photographs.
-_LOWEST_CEILING_SHARE = 0.1
+# A channel that was nearly silent in calibration may not be on other photographs. Finer steps
+# for it would also make the weights that read it coarser.
+_LOWEST_CEILING_SHARE = 0.5
 # Clipping an activation costs far more than coarser steps do.
 _HEADROOM = 1.4
 # 255 * 128 fits in 16 bits, and rounding may add one to each of the eight weights of such a sum.

@@ -20,5 +20,5 @@ def test_int8_keeps_the_accuracy_of_float32():
         detector = Detector(threshold=AP_THRESHOLD, precision=precision)
         figures.append(ap_by_height(photographs, detector([one.path for one in photographs])))
         print(detector.precision, np.round(figures[-1], 4))
-    assert np.greater(figures, [0.78, 0.78, 0.70]).all()
+    assert np.greater(figures, [0.87, 0.86, 0.75]).all()
     np.testing.assert_allclose(*figures, atol=0.003)
