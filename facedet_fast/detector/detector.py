@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from facedet_fast.detector.gpu_runner import GpuRunner
 
 # Chosen on the photographs held out from training: docs/model-card.md has the figures.
-_THRESHOLD = 0.6
+_THRESHOLD = 0.65
 _WINDOW_THRESHOLD, _WINDOW_MIN_FACE = 0.5, 40
 
 
@@ -48,7 +48,7 @@ class Detector:
         weights: a file written by `facedet-fast train`, or "window" for the sliding-window model.
             By default, the shipped single-stage model.
         device: "cpu", "cuda" or "cuda:N". A GPU takes a list of images in batches.
-        threshold: only faces that score above it are returned: by default 0.6, or 0.5 for a
+        threshold: only faces that score above it are returned: by default 0.65, or 0.5 for a
             window model.
         min_face: the height in pixels of the smallest face to look for: by default 12, or 40 for a
             window model. Doubling it quarters the network's work.
