@@ -96,10 +96,12 @@ struct KeptWeights {
 // stored as a float, or else rounded and clamped to a byte. Strides still count floats.
 //
 // Without VNNI, the low and the high pair of bytes are each first summed in 16 bits, over
-// kShortSumSteps elements. The weights must be small enough for that.
+// kShortSumSteps elements. The weights must be small enough for that, so each such sum has a
+// factor.
 constexpr int kShortSumSteps = 4;
 struct Quantization {
-  int sum_bits;  // 32, or else 16
+  int sum_bits;                  // 32, or else 16
+  View<const float, 2> factors;  // [run of steps, channel], in whole vectors; each is two int16
   const float* scale;
   bool to_floats;
   Image<float> shortcut;  // bytes; its data may be null
@@ -165,6 +167,7 @@ struct Layer {
   View<float, 5> weight;
   const float *bias, *scale, *shortcut_scale;  // the scales are for a quantized network
   KeptWeights* kept_weights;
+  View<const float, 2> factors;  // for 16-bit sums
 };
 
 FACEDET_INLINE Index output_side(const Layer& layer, Index input_side) {

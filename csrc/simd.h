@@ -263,10 +263,12 @@ FACEDET_INLINE void add_byte_dot(Vec<float>& sums, const float* unsigned_bytes,
 #ifndef __AVX512F__
 #define FACEDET_SHORT_SUMS
 
-// As add_byte_dot for each of several steps, whose products are first summed in 16 bits.
+// As add_byte_dot for each of several steps, whose products are first summed in 16 bits and then
+// multiplied by a 16-bit factor each.
 template <int Steps, int Vectors>
 FACEDET_INLINE void add_short_sums(Vec<float> (&sums)[Vectors], const float* unsigned_bytes,
-                                   const Vec<float> (&signed_bytes)[Steps][Vectors]) {
+                                   const Vec<float> (&signed_bytes)[Steps][Vectors],
+                                   const Vec<float> (&factors)[Vectors]) {
   __m256i shorts[Vectors];
   FACEDET_UNROLL
   for (int step = 0; step < Steps; ++step) {
@@ -279,7 +281,7 @@ FACEDET_INLINE void add_short_sums(Vec<float> (&sums)[Vectors], const float* uns
   }
   FACEDET_UNROLL
   for (int v = 0; v < Vectors; ++v) {
-    const __m256i words = _mm256_madd_epi16(shorts[v], _mm256_set1_epi16(1));
+    const __m256i words = _mm256_madd_epi16(shorts[v], __m256i(factors[v]));
     sums[v] = Vec<float>(_mm256_add_epi32(__m256i(sums[v]), words));
   }
 }

@@ -48,7 +48,7 @@ py::tuple boxes_and_scores(const View<Face, 1>& faces) {
 class Network {
  public:
   // Each layer is (kind, source, shortcut, shortcut_shift, channels, kernel, stride, padding,
-  // weight, bias, scale, shortcut_scale), with None for the arrays that it does not use.
+  // weight, bias, scale, shortcut_scale, factors), with None for the arrays that it does not use.
   Network(const py::tuple& layers, int sum_bits, float input_scale, float input_offset)
       : arrays_(layers), kernels_(active_instruction_set()), kept_(layers.size()) {
     require(!layers.empty() && (sum_bits == 0 || kernels_.sums_bytes_in(sum_bits)));
@@ -122,7 +122,8 @@ class Network {
                 nullptr,
                 nullptr,
                 nullptr,
-                &kept_[nth]};
+                &kept_[nth],
+                {}};
     const auto is_features = [&](int i) {
       return i >= 0 && i < nth && layers_[i].kind != LayerKind::kHead;
     };
@@ -155,6 +156,11 @@ class Network {
       layer.bias = per_channel(9);
       if (quantized) layer.scale = per_channel(10);
       if (quantized && layer.shortcut >= 0) layer.shortcut_scale = per_channel(11);
+      if (problem_.sum_bits == 16) {
+        layer.factors = contiguous_view_of<const float, 2>(given[12]);
+        require(layer.factors.size[0] * kShortSumSteps == size[1] * size[2] * size[3] &&
+                layer.factors.size[1] == (layer.channels + 7) / 8 * 8);
+      }
     }
     layers_.push_back(layer);
   }

@@ -62,6 +62,9 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
   constexpr bool kQuantized = Kind == Operand::kBytes || Kind == Operand::kShortSums;
   const int last_lanes = p.width - (Vectors - 1) * kStep;
   const Index depth = Kind == Operand::kLanes || Kind == Operand::kAdjacent ? 1 : p.depth;
+  const float* all_factors =
+      Kind == Operand::kShortSums ? p.quantization->factors.data + p.c_offset : nullptr;
+  const Index factor_pitch = all_factors ? p.quantization->factors.stride[0] : 0;
   const IntVec<T> first_members = (lane_numbers<T>() & -p.group_size) + p.first_member;
   const auto load_part = [&](const T* from, int v, bool ragged) __attribute__((always_inline)) {
     from += v * kStep;
@@ -96,12 +99,18 @@ __attribute__((noinline)) void multiply_rows(const Product<T>& p, Index begin, I
       if constexpr (Kind == Operand::kShortSums) {
         for (Index k = offset; k < offset + depth; k += kShortSumSteps) {
           Vec<T> weights[kShortSumSteps][Vectors];
+          Vec<T> factors[Vectors];
+          const Index run = size_t(b - p.b) / (kShortSumSteps * Vectors * kStep);
+          FACEDET_UNROLL
+          for (int v = 0; v < Vectors; ++v) {
+            factors[v] = opaque(load(all_factors + run * factor_pitch + v * kStep));
+          }
           FACEDET_UNROLL
           for (int i = 0; i < kShortSumSteps * Vectors; ++i, b += kStep) {
             weights[i / Vectors][i % Vectors] = opaque(load(b));
           }
           FACEDET_UNROLL
-          for (int i = 0; i < Rows; ++i) add_short_sums(sums[i], a[i] + k, weights);
+          for (int i = 0; i < Rows; ++i) add_short_sums(sums[i], a[i] + k, weights, factors);
         }
         continue;
       }

@@ -66,6 +66,7 @@ void run_rows(const NetworkProblem& network, const Bands& bands, int nth, const 
   if (network.sum_bits) {
     Quantization quantization{};
     quantization.sum_bits = network.sum_bits;
+    quantization.factors = layer.factors;
     quantization.scale = layer.scale;
     quantization.to_floats = layer.kind == LayerKind::kHead;
     if (shortcut) {

@@ -75,4 +75,7 @@ def _arrays(layer: Layer, quantized: Quantized | None, plan: Plan) -> tuple:
         weight = np.concatenate([weight, np.zeros_like(weight[:, :1])], axis=1)
     if quantized:  # four channels to an element
         weight = weight.transpose(0, 2, 3, 1).copy().view(np.float32).transpose(0, 3, 1, 2)
+    if quantized and quantized.factors is not None:  # two to an element, in whole vectors
+        pairs = np.ascontiguousarray(quantized.factors).view(np.float32)[..., 0]
+        vectors[-1] = np.pad(pairs, [(0, -len(pairs) % 8), (0, 0)]).T.copy()
     return weight, *vectors

@@ -17,7 +17,7 @@ from facedet_fast.detector.layers import IMAGE, Layer, heads, residual_block
 from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.pyramid import pyramid_for
-from facedet_fast.detector.quantize import quantize
+from facedet_fast.detector.quantize import quantize, whole_weight
 from facedet_fast.detector.single_stage import SingleStageNetwork, decode_boxes
 from facedet_fast.detector.weights import read_weights
 from facedet_fast.training.export import export_single_stage
@@ -98,7 +98,8 @@ def integer_heads(plan, pixels, sum_bits):
     found = {IMAGE: as_batch(pixels).double()}
     for layer, arrays in zip(plan.layers, quantize(plan, sum_bits).values(), strict=True):
         weight, bias, scale, shortcut_scale = (
-            None if array is None else torch.tensor(array).double() for array in arrays
+            None if array is None else torch.tensor(array).double()
+            for array in (whole_weight(arrays.weight, arrays.factors), *arrays[1:4])
         )
         sums = F.conv2d(found[layer.source], weight, None, layer.stride, layer.padding).float()
         result = (sums.double() * scale[:, None, None] + bias[:, None, None]).float()
