@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from facedet_fast import get_instruction_set, instruction_sets
-from facedet_fast.training.allocator import keep_freed_memory
+from facedet_fast.allocator import keep_freed_memory
 
 
 def pytest_addoption(parser):

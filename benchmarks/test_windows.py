@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 
-from facedet_fast.detector.networks import lab_network, load_network
+from facedet_fast.detector.networks import load_network
 from facedet_fast.profiling.window_cost import (
     BATCHED,
     LAB_SCALES,
@@ -16,6 +16,7 @@ from facedet_fast.profiling.window_cost import (
     scorers,
 )
 from facedet_fast.reports.sample import sample_photograph
+from facedet_fast.windows.networks import lab_network
 
 NETWORKS = {
     "lab": lab_network,

@@ -11,7 +11,7 @@ from typing import Any
 import ray
 
 from facedet_fast import Detector, set_num_threads
-from facedet_fast.detector.images import find_images
+from facedet_fast.images import find_images
 
 
 class FindFaces:

@@ -11,6 +11,7 @@ class Detections:
 
     boxes: Array
     scores: Array
+    landmarks: Array | None = None
 
     def __len__(self) -> int:
         return len(self.scores)

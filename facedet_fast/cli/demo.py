@@ -22,12 +22,12 @@ def register(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> int:
     import torch
 
+    from facedet_fast.allocator import keep_freed_memory
     from facedet_fast.detector import Detector
-    from facedet_fast.detector.networks import lab_network
     from facedet_fast.profiling.window_cost import LAB_SCALES, compare_methods, lab_levels
     from facedet_fast.reports.drawing import draw_faces, save_as_new_file
     from facedet_fast.reports.sample import sample_photograph
-    from facedet_fast.training.allocator import keep_freed_memory
+    from facedet_fast.windows.networks import lab_network
 
     picture = sample_photograph()
     faces = Detector()(picture)

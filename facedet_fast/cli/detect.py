@@ -14,7 +14,7 @@ from facedet_fast.cli.listing import files_at
 from facedet_fast.cli.messages import report_error
 from facedet_fast.cli.progress import progress_bar
 from facedet_fast.detections import Detections
-from facedet_fast.reports.new_files import write_new_file
+from facedet_fast.files import write_new_file
 from facedet_fast.reports.review_log import as_records, log_lines, lowest_logged_score, open_log
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from facedet_fast.detector import Detector
-    from facedet_fast.detector.images import find_images
     from facedet_fast.detector.workers import map_in_order
+    from facedet_fast.images import find_images
 
     detector = Detector(
         arguments.weights,
@@ -88,7 +88,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _search(detector: Detector, threshold: float, draw: bool, path: Path) -> _Found | Exception:
     """Runs on a worker, and returns its error so that the other files go on."""
-    from facedet_fast.detector.images import load_image, load_pixels
+    from facedet_fast.images import load_image, load_pixels
 
     try:
         pixels = load_pixels(path)

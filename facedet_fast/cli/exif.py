@@ -52,15 +52,15 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _photographs_in(folder: Path) -> list[Path]:
-    from facedet_fast.detector.images import files_in
+    from facedet_fast.images import files_in
     from facedet_fast.privacy.opening import PHOTOGRAPH_SUFFIXES
 
     return files_in(folder, *PHOTOGRAPH_SUFFIXES)
 
 
 def _process(path: Path, copy: Path | None) -> tuple[list[Field], Path | None]:
+    from facedet_fast.files import write_new_file
     from facedet_fast.privacy import list_metadata, strip_metadata
-    from facedet_fast.reports.new_files import write_new_file
 
     return list_metadata(path), copy and write_new_file(copy, strip_metadata(path))
 

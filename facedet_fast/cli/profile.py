@@ -36,12 +36,12 @@ def run(arguments: argparse.Namespace) -> int:
 
     import dataclasses
 
-    from facedet_fast.detector.images import load_image
+    from facedet_fast.allocator import keep_freed_memory
+    from facedet_fast.images import load_image
     from facedet_fast.profiling.measure import STEPS, check_size, measure_profile
     from facedet_fast.reports.page import write_page
     from facedet_fast.reports.profile_page import profile_blocks, profile_summary
     from facedet_fast.reports.terminal import print_blocks
-    from facedet_fast.training.allocator import keep_freed_memory
 
     device = _device(arguments.device)
     source = arguments.image or _sample_file()

@@ -78,8 +78,9 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _classifier(source: str) -> nn.Module:
-    from facedet_fast.detector.networks import WINDOW_NETWORKS, load_network
+    from facedet_fast.detector.networks import load_network
     from facedet_fast.detector.weights import read_weights
+    from facedet_fast.windows.networks import WINDOW_NETWORKS
 
     weights = read_weights(source)
     if weights.architecture not in WINDOW_NETWORKS:
@@ -92,8 +93,8 @@ def _face_windows(arguments: argparse.Namespace) -> FaceWindows:
 
     from facedet_fast.datasets import read_dataset
     from facedet_fast.detector import Detector
-    from facedet_fast.detector.images import find_images, load_image
     from facedet_fast.evaluation.robustness_windows import found_windows, labelled_windows
+    from facedet_fast.images import find_images, load_image
     from facedet_fast.reports.sample import sample_photograph
 
     if arguments.labels:

@@ -9,7 +9,7 @@ from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
 from facedet_fast.datasets.split import split_named
-from facedet_fast.detector.images import IMAGE_SUFFIXES, find_images
+from facedet_fast.images import IMAGE_SUFFIXES, find_images
 
 # Folders that say what kind of file they hold, and so differ between a label and its image.
 _KIND = re.compile(r"(jpeg)?images?|imgs?|photos|labels?|annotations?|annots?|anns?|xmls?", re.I)

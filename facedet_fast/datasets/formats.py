@@ -10,7 +10,7 @@ from facedet_fast.datasets.voc import read_voc, voc_files
 from facedet_fast.datasets.wider import read_wider, wider_label_file, wider_root
 from facedet_fast.datasets.yolo import read_yolo_folder, read_yolo_project, yolo_files
 from facedet_fast.datasets.yolo_project import YAML_SUFFIXES, find_settings
-from facedet_fast.detector.images import files_in
+from facedet_fast.images import files_in
 
 
 def read_dataset(

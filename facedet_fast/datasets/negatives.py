@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from facedet_fast.datasets.photograph import Photograph
-from facedet_fast.detector.images import find_images
+from facedet_fast.images import find_images
 
 
 def read_negatives(folder: Path) -> list[Photograph]:

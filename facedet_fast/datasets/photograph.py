@@ -15,3 +15,4 @@ class Photograph:
     boxes: np.ndarray  # float32 [N,4], xyxy in the upright image's pixels
     ignored: np.ndarray  # bool [N]: neither a face nor background, such as a crowd region
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)  # WIDER's, each int [N]
+    landmarks: np.ndarray | None = None  # float32 [N,5,2], NaN where a point has no label

@@ -10,7 +10,7 @@ from facedet_fast.datasets.folders import ImageFinder
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import choose_split, files_of_split, split_named
 from facedet_fast.datasets.text import finite_numbers, numbered_lines, parse_flag
-from facedet_fast.detector.images import files_in
+from facedet_fast.images import files_in
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 _LINE = "line number"  # no XML attribute can have this name

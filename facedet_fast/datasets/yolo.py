@@ -18,7 +18,7 @@ from facedet_fast.datasets.yolo_project import (
     read_settings,
     settings_near,
 )
-from facedet_fast.detector.images import files_in, find_images
+from facedet_fast.images import files_in, find_images
 
 # Face data sets put five landmarks after the box, as `x y` or `x y visible`.
 _LANDMARK_STEPS = {15: 2, 20: 3}

@@ -8,7 +8,7 @@ import yaml
 from facedet_fast.datasets.folders import enclosing_folders
 from facedet_fast.datasets.split import choose_split, split_named
 from facedet_fast.datasets.text import numbered_lines, read_text
-from facedet_fast.detector.images import find_images
+from facedet_fast.images import find_images
 
 YAML_SUFFIXES = ".yaml", ".yml"
 NAME_LISTS = "classes.txt", "labels.txt", "classes.names", "obj.names", "_darknet.labels"

@@ -10,17 +10,17 @@ import numpy as np
 
 from facedet_fast.detections import Detections
 from facedet_fast.detector.cpu_runner import CpuRunner, Precision
-from facedet_fast.detector.images import (
+from facedet_fast.detector.plan import Plan
+from facedet_fast.detector.pyramid import SMALLEST_FACE
+from facedet_fast.detector.weights import SINGLE_STAGE, WeightsSource, read_weights
+from facedet_fast.detector.workers import kernel_threads, map_in_order
+from facedet_fast.images import (
     MAX_PIXELS,
     ImageSource,
     is_tensor,
     load_pixels,
     read_repeated_pictures,
 )
-from facedet_fast.detector.plan import Plan
-from facedet_fast.detector.pyramid import SMALLEST_FACE
-from facedet_fast.detector.weights import SINGLE_STAGE, WeightsSource, read_weights
-from facedet_fast.detector.workers import kernel_threads, map_in_order
 from facedet_fast.ops.runtime import get_instruction_set
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Detector:
         self._native_face, default_min_face = SMALLEST_FACE, SMALLEST_FACE
         default_threshold = _THRESHOLD
         if self._weights.architecture != SINGLE_STAGE:
-            from facedet_fast.detector.networks import FACE_HEIGHT
+            from facedet_fast.windows.networks import FACE_HEIGHT
 
             self._native_face, default_min_face = FACE_HEIGHT, _WINDOW_MIN_FACE
             default_threshold = _WINDOW_THRESHOLD
@@ -165,7 +165,7 @@ class Detector:
 
             return GpuRunner(Plan.of_weights(weights), self._precision, device)
         from facedet_fast.detector.networks import load_network
-        from facedet_fast.detector.window_runner import WindowRunner
+        from facedet_fast.windows.runner import WindowRunner
 
         return WindowRunner(load_network(weights), device)
 

@@ -13,10 +13,10 @@ from torch import Tensor
 from facedet_fast import _core
 from facedet_fast.detector.cpu_runner import Precision
 from facedet_fast.detector.gpu_network import GpuNetwork, Workspace, split_heads
-from facedet_fast.detector.images import ImageSource, is_tensor, load_pixels
 from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.pyramid import Level, Pyramid, pyramid_for
 from facedet_fast.detector.workers import kernel_threads
+from facedet_fast.images import ImageSource, is_tensor, load_pixels
 
 # The most that a batch holds: 54 images of 640x480. A larger image goes alone, and nothing of its
 # pass is kept.

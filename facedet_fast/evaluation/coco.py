@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from facedet_fast.evaluation.compiling import compiled
+from facedet_fast.compiling import compiled
 from facedet_fast.evaluation.curves import COCO_RECALLS, precision_recall_curve, sampled_ap
 from facedet_fast.evaluation.matching import (
     FALSE_ALARM,

@@ -7,9 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from facedet_fast.compiling import compiled
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.detections import Detections
-from facedet_fast.evaluation.compiling import compiled
 from facedet_fast.ops.iou import match_boxes
 
 MIN_IOU = 0.5

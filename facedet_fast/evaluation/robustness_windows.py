@@ -11,9 +11,9 @@ from torch import Tensor
 
 from facedet_fast.datasets import Photograph
 from facedet_fast.detections import Detections
-from facedet_fast.detector.images import load_image
-from facedet_fast.detector.networks import FACE_HEIGHT, FACE_WIDTH, WINDOW
-from facedet_fast.detector.octaves import BORDER_COLOUR
+from facedet_fast.images import load_image
+from facedet_fast.windows.networks import FACE_HEIGHT, FACE_WIDTH, WINDOW
+from facedet_fast.windows.octaves import BORDER_COLOUR
 
 WINDOWS_PER_FOUND_FACE = 32
 # About as far as a face lies from the nearest window of a scan: in window sides, and in octaves.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from facedet_fast.detector.images import IMAGE_SUFFIXES, check_size, decoding_errors
+from facedet_fast.images import IMAGE_SUFFIXES, check_size, decoding_errors
 
 # Pillow reads none of these, or only their preview. To pass them over would suggest they are clean.
 _UNSUPPORTED = {".arw", ".cr2", ".cr3", ".dng", ".heic", ".heif", ".jxl", ".nef", ".orf", ".raf"}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, JpegImagePlugin
 
-from facedet_fast.detector.images import check_size
+from facedet_fast.images import check_size
 from facedet_fast.privacy.containers import SEPARATORS, with_png_colour
 from facedet_fast.privacy.opening import opened
 from facedet_fast.privacy.profiles import anonymous_profile

@@ -11,10 +11,10 @@ import torch
 from facedet_fast import _core
 from facedet_fast.detector import Detector
 from facedet_fast.detector.cpu_runner import CpuRunner
-from facedet_fast.detector.images import load_image, load_pixels
 from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.pyramid import Pyramid, pyramid_for
 from facedet_fast.detector.weights import read_weights
+from facedet_fast.images import load_image, load_pixels
 from facedet_fast.ops.runtime import get_num_threads
 from facedet_fast.profiling.layer_costs import LayerCost, count_layers
 from facedet_fast.profiling.timing import CPU, fastest, fastest_when_warm

@@ -8,8 +8,7 @@ from typing import TypeVar
 import torch
 from PIL import Image
 
-from facedet_fast.detector.images import load_image
-from facedet_fast.detector.networks import WINDOW, lab_network
+from facedet_fast.images import load_image
 from facedet_fast.profiling import story
 from facedet_fast.profiling.detector_time import DetectorTime, time_detector
 from facedet_fast.profiling.kernels import KERNELS, Sweep, sweep
@@ -17,6 +16,7 @@ from facedet_fast.profiling.machine import Machine, describe_machine
 from facedet_fast.profiling.roofs import Roofs, measure_roofs
 from facedet_fast.profiling.timing import CPU
 from facedet_fast.profiling.trace import record_trace
+from facedet_fast.windows.networks import WINDOW, lab_network
 
 T = TypeVar("T")
 

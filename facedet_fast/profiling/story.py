@@ -9,7 +9,6 @@ from PIL import Image
 from torch import nn
 
 from facedet_fast.detector import Detector
-from facedet_fast.detector.networks import STRIDE, WINDOW
 from facedet_fast.ops.iou import box_iou
 from facedet_fast.profiling.detector_time import default_plan, pyramid_of
 from facedet_fast.profiling.layer_costs import count_layers
@@ -26,6 +25,7 @@ from facedet_fast.profiling.window_cost import (
     scorers,
 )
 from facedet_fast.windows.geometry import window_count
+from facedet_fast.windows.networks import STRIDE, WINDOW
 
 SINGLE_STAGE = "single stage"
 SIDES, STRIDES = (56, 112, 224, 448, 896), (1, 2, 4, 8, 16, 32)

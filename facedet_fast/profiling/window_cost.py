@@ -8,11 +8,11 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from facedet_fast.detector.networks import STRIDE, WINDOW
-from facedet_fast.detector.octaves import to_tensor
 from facedet_fast.profiling.timing import fastest
 from facedet_fast.reference import window_scores
 from facedet_fast.windows.geometry import multiply_adds
+from facedet_fast.windows.networks import STRIDE, WINDOW
+from facedet_fast.windows.octaves import to_tensor
 from facedet_fast.windows.pyramid import rescale
 from facedet_fast.windows.sharing import SharedFeatures, share_features
 

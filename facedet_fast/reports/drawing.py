@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from facedet_fast.detections import Detections
-from facedet_fast.reports.new_files import write_new_file
+from facedet_fast.files import write_new_file
 
 _COLOUR = (0, 255, 64)
 

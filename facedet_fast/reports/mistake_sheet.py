@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from facedet_fast.datasets.photograph import Photograph
-from facedet_fast.detector.images import load_image
 from facedet_fast.evaluation.mistakes import Mistake
+from facedet_fast.images import load_image
 
 _TILE, _GAP, _COLUMNS = 160, 4, 6
 _CONTEXT = 2.0  # a tile's side over the box's longer side

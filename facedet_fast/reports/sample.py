@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib import cbook
 from PIL import Image
 
-from facedet_fast.detector.images import load_image
+from facedet_fast.images import load_image
 
 
 def sample_photograph() -> Image.Image:

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facedet_fast.detector.networks import WINDOW
 from facedet_fast.training.colours import SAME_COLOUR, random_colours
 from facedet_fast.training.samples import BACKGROUND, Samples
 from facedet_fast.training.scenes import Scene, as_rgb, view_of
+from facedet_fast.windows.networks import WINDOW
 
 _FACE_TILT = math.radians(11)
 # A mined window is hard only as it was found; turned further, it becomes easy.

@@ -6,10 +6,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from facedet_fast.detector.networks import STRIDE, WINDOW
-from facedet_fast.detector.octaves import bordered_tensor, octaves, to_picture_pixels
 from facedet_fast.training.samples import BACKGROUND, Samples, label_windows
 from facedet_fast.training.scenes import Scene
+from facedet_fast.windows.networks import STRIDE, WINDOW
+from facedet_fast.windows.octaves import bordered_tensor, octaves, to_picture_pixels
 from facedet_fast.windows.pyramid import rescale
 
 # A score of about 0.05. Windows below it teach nothing.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facedet_fast.evaluation.compiling import cached_njit
+from facedet_fast.compiling import cached_njit
 from facedet_fast.training.colours import random_colours
 from facedet_fast.training.scenes import Scene, view_of
 

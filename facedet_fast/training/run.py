@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from facedet_fast.allocator import keep_freed_memory
 from facedet_fast.datasets import Photograph
 from facedet_fast.detector.devices import checked_device
 from facedet_fast.detector.layers import default_layers
-from facedet_fast.detector.networks import WINDOW_NETWORKS, load_network
+from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import MODELS, SINGLE_STAGE, read_weights, write_weights
 from facedet_fast.ops.backends.gpu import check_triton
 from facedet_fast.ops.modules import swap_convolutions
-from facedet_fast.training.allocator import keep_freed_memory
 from facedet_fast.training.backbone import pretrained_network
 from facedet_fast.training.checkpoints import (
     checkpoint_path,
@@ -33,6 +33,7 @@ from facedet_fast.training.scenes import Scene
 from facedet_fast.training.single_stage_task import SingleStageTask
 from facedet_fast.training.window_task import WindowTask
 from facedet_fast.training.workers import with_shared_gradients, worker_device, worker_rank
+from facedet_fast.windows.networks import WINDOW_NETWORKS
 
 _FINE_TUNING_RATE = LEARNING_RATE / 10
 

@@ -7,9 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from facedet_fast.detector.networks import FACE_HEIGHT, FACE_WIDTH, WINDOW
 from facedet_fast.ops.iou import match_boxes
 from facedet_fast.training.scenes import Scene
+from facedet_fast.windows.networks import FACE_HEIGHT, FACE_WIDTH, WINDOW
 from facedet_fast.windows.offsets import encode_offsets
 
 # The first three are those of `match_boxes`. An IGNORED window teaches only where its face is; an

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from facedet_fast.datasets import Photograph
-from facedet_fast.detector.images import load_image
+from facedet_fast.images import load_image
 from facedet_fast.training.colours import SAME_COLOUR
 from facedet_fast.training.warp import warp
 

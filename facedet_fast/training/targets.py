@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from facedet_fast.evaluation.compiling import cached_njit
+from facedet_fast.compiling import cached_njit
 
 # A NEARBY cell learns its face's box, and may score highly only if that box finds the face.
 BACKGROUND, POSITIVE, NEARBY, IGNORED = 0, 1, 2, 3

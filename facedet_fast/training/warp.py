@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from facedet_fast.evaluation.compiling import cached_njit
+from facedet_fast.compiling import cached_njit
 
 
 @cached_njit(nogil=True)

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from facedet_fast.detector.networks import STRIDE, WINDOW
 from facedet_fast.training.augmentation import augmented_crops, plain_crops
 from facedet_fast.training.export import Export, state_arrays
 from facedet_fast.training.losses import window_loss
@@ -22,6 +21,7 @@ from facedet_fast.training.samples import (
     windows_near_faces,
 )
 from facedet_fast.training.scenes import Scene
+from facedet_fast.windows.networks import STRIDE, WINDOW
 from facedet_fast.windows.offsets import decode_offsets
 from facedet_fast.windows.sharing import share_features
 

@@ -29,7 +29,7 @@ def quick(monkeypatch):
     monkeypatch.setattr(roofs, "_MEMORY_BYTES", 1 << 22)
     monkeypatch.setattr(measure, "TABLE_SECONDS", 0)
     monkeypatch.setattr(measure, "PLOT_SECONDS", 0)
-    monkeypatch.setattr("facedet_fast.training.allocator.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("facedet_fast.allocator.keep_freed_memory", lambda: None)
 
 
 def test_the_report_its_data_and_its_trace(quick, photos, capsys):

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 import facedet_fast
 from facedet_fast import Detections, box_iou, set_num_threads
 from facedet_fast.detector import Detector
-from facedet_fast.detector.octaves import to_tensor
+from facedet_fast.windows.octaves import to_tensor
 
 # In the sample photograph, from under the cap's peak to the chin.
 FACE = np.array([170, 125, 355, 335], np.float32)

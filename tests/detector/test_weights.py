@@ -6,9 +6,10 @@ import safetensors.torch
 import torch
 
 from facedet_fast import Detector
-from facedet_fast.detector.networks import lab_network, load_network, window_network
+from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.weights import MODELS, read_weights, write_weights
 from facedet_fast.training.export import state_arrays
+from facedet_fast.windows.networks import lab_network, window_network
 
 WINDOW_ARCHITECTURE = "window32"
 

@@ -1,9 +1,10 @@
 import torch
 
 from facedet_fast import share_features
-from facedet_fast.detector.networks import STRIDE, WINDOW, load_network
-from facedet_fast.detector.octaves import to_tensor
+from facedet_fast.detector.networks import load_network
 from facedet_fast.reference import window_scores
+from facedet_fast.windows.networks import STRIDE, WINDOW
+from facedet_fast.windows.octaves import to_tensor
 
 
 def test_shared_features_give_the_shipped_networks_scores_and_offsets(portrait):

@@ -25,7 +25,7 @@ LAB_ALL_POINT = (1 + 1 + 3 / 4 + 5 / 7 + 5 / 7 + 6 / 9 + 7 / 11) / 10
 @pytest.fixture(autouse=True, params=["numba", "python"])
 def _either_way(request, monkeypatch):
     if request.param == "numba":
-        monkeypatch.setattr("facedet_fast.evaluation.compiling.MIN_COMPILED_LENGTH", 0)
+        monkeypatch.setattr("facedet_fast.compiling.MIN_COMPILED_LENGTH", 0)
 
 
 def test_the_labs_ranking():

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from facedet_fast import Detections
-from facedet_fast.detector.images import load_image
+from facedet_fast.images import load_image
 from facedet_fast.privacy import list_metadata
 from facedet_fast.reports.drawing import draw_faces, save_as_new_file
 

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
-from facedet_fast.detector.networks import lab_network
 from facedet_fast.profiling.window_cost import LAB_SCALES, compare_methods, lab_levels
 from facedet_fast.reports.sample import sample_photograph
+from facedet_fast.windows.networks import lab_network
 
 LAB_MULTIPLY_ADDS = 16 * 16 * 32 * 27 + 8 * 8 * 64 * 288 + 64
 

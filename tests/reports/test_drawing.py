@@ -2,7 +2,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from facedet_fast import Detections
-from facedet_fast.detector.images import load_image
+from facedet_fast.images import load_image
 from facedet_fast.reports.drawing import draw_faces, save_as_new_file
 
 FACES = Detections(np.array([[20.0, 30, 60, 80]]), np.array([0.9]))

@@ -5,7 +5,6 @@ import torch
 from facedet_fast import box_iou
 from facedet_fast.detector.cpu_runner import CpuRunner
 from facedet_fast.detector.layers import IMAGE, Layer, heads
-from facedet_fast.detector.networks import WINDOW_NETWORKS
 from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.training.export import export_single_stage
@@ -16,6 +15,7 @@ from facedet_fast.training.optimizer import Optimizer
 from facedet_fast.training.samples import BACKGROUND, FACE, IGNORED, UNUSABLE
 from facedet_fast.training.scenes import as_rgb
 from facedet_fast.training.single_stage_task import SingleStageTask, pixels_of
+from facedet_fast.windows.networks import WINDOW_NETWORKS
 
 
 def overfit(task, batch, steps):

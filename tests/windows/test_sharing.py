@@ -11,8 +11,8 @@ from torch import nn
 from torchvision.models import resnet18
 
 from facedet_fast import reference, share_features, sliding_window_detect, swap_convolutions
-from facedet_fast.detector.networks import lab_network
 from facedet_fast.windows import multiply_adds
+from facedet_fast.windows.networks import lab_network
 
 
 class Functional(nn.Module):

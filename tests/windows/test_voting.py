@@ -1,6 +1,6 @@
 import torch
 
-from facedet_fast.detector.voting import vote
+from facedet_fast.windows.voting import vote
 
 
 def test_many_agreeing_windows_outrank_one_confident_window():

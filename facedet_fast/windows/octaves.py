@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from facedet_fast.detector.networks import FACE_HEIGHT
+from facedet_fast.windows.networks import FACE_HEIGHT
 
 # What a window sees beyond the edge of the picture.
 BORDER_COLOUR = (128, 128, 128)

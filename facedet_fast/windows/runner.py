@@ -5,11 +5,11 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from facedet_fast.detector.networks import STRIDE, WINDOW
-from facedet_fast.detector.octaves import bordered_tensor, octaves, to_picture_pixels
-from facedet_fast.detector.voting import VOTER_THRESHOLD, vote
 from facedet_fast.windows.detect import sliding_window_detect
+from facedet_fast.windows.networks import STRIDE, WINDOW
+from facedet_fast.windows.octaves import bordered_tensor, octaves, to_picture_pixels
 from facedet_fast.windows.sharing import share_features
+from facedet_fast.windows.voting import VOTER_THRESHOLD, vote
 
 _OCTAVE_SCALES = (1.0, 0.5 ** (1 / 3), 0.5 ** (2 / 3))
 
