@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from facedet_fast.ops.modules import Conv2dUnfold, swap_convolutions
     from facedet_fast.windows import share_features, sliding_window_detect
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Conv2dUnfold",
     "Detections",
@@ -71,3 +73,8 @@ def __getattr__(name: str) -> Any:
     if name not in _IMPORTED_ON_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(_IMPORTED_ON_USE[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    """Lists the names that are imported on use too, for `help` and for completion."""
+    return sorted({*globals(), *_IMPORTED_ON_USE})
