@@ -5,10 +5,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from facedet_fast.datasets.annotations import Annotation, Label, bounding_box, to_photographs
+import numpy as np
+
+from facedet_fast.datasets.annotations import (
+    Annotation,
+    Label,
+    bounding_box,
+    to_photographs,
+    turned_box,
+)
 from facedet_fast.datasets.folders import ImageFinder
+from facedet_fast.datasets.landmarks import five_points, keypoint_layout
 from facedet_fast.datasets.photograph import Photograph
-from facedet_fast.datasets.text import finite_numbers, parse_flag, read_text
+from facedet_fast.datasets.text import finite_numbers, parse_angle, parse_flag, read_text
 
 _Entry = dict[str, Any]
 
@@ -45,7 +54,14 @@ def read_coco(labels: Path, images: Path | None, classes: Sequence[str] | None) 
             raise ValueError(f'{place}: category_id {category} is not in "categories"')
         used.add(category)
         flags = (parse_flag(entry.get(key), f"{place}: {key}") for key in ("iscrowd", "ignore"))
-        label = Label(names.get(category, category), _corners(entry, place), any(flags), place)
+        label = Label(
+            names.get(category, category),
+            _corners(entry, place),
+            any(flags),
+            place,
+            _landmarks(entry, categories.get(category, {}), place),
+            next(iter(finite_numbers([entry.get("score", "")])), None),
+        )
         annotations[image].labels.append(label)
     # Roboflow adds an empty category, named after the project, as the parent of the real ones.
     parents = {
@@ -92,11 +108,32 @@ def _identifier(entry: _Entry, key: str, place: str) -> str:
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
+def _landmarks(entry: _Entry, category: _Entry, place: str) -> np.ndarray | None:
+    if not (keypoints := entry.get("keypoints")):
+        return None
+    values = finite_numbers(keypoints) if isinstance(keypoints, list) else []
+    if not values or len(values) % 3:
+        raise ValueError(
+            f'{place}: expected "keypoints" to be [x, y, visibility, ...], got {keypoints!r}'
+        )
+    names = category.get("keypoints")
+    names = [str(name) for name in names] if isinstance(names, list) else []
+    layout = keypoint_layout(len(values) // 3, names)
+    return five_points(np.reshape(values, (-1, 3)), layout) if layout else None
+
+
+def _rotation(entry: _Entry, place: str) -> float:
+    """CVAT writes a turned box as it was before the turn, with the angle as an attribute."""
+    attributes = entry.get("attributes")
+    angle = attributes.get("rotation") if isinstance(attributes, dict) else None
+    return parse_angle(angle, place)
+
+
 def _corners(entry: _Entry, place: str) -> tuple[float, ...]:
     box, polygons = entry.get("bbox"), entry.get("segmentation")
     if isinstance(box, list) and len(values := finite_numbers(box)) == 4:
         x, y, width, height = values
-        return bounding_box([x, y, x + width, y + height])
+        return turned_box(bounding_box([x, y, x + width, y + height]), _rotation(entry, place))
     if not box and isinstance(polygons, list) and all(isinstance(one, list) for one in polygons):
         points = finite_numbers(value for polygon in polygons for value in polygon)
         if points and len(points) % 2 == 0:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from facedet_fast.datasets.coco import is_coco, read_coco
 from facedet_fast.datasets.photograph import Photograph
+from facedet_fast.datasets.retinaface import is_retinaface, read_retinaface
 from facedet_fast.datasets.split import files_of_split
 from facedet_fast.datasets.voc import read_voc, voc_files
 from facedet_fast.datasets.wider import read_wider, wider_label_file, wider_root
@@ -20,7 +21,7 @@ def read_dataset(
     split: str = "train",
     classes: Sequence[str] | None = None,
 ) -> list[Photograph]:
-    """Read WIDER FACE, COCO, Pascal VOC or YOLO labels, from a file or a folder.
+    """Read WIDER FACE, RetinaFace, COCO, Pascal VOC or YOLO labels, from a file or a folder.
 
     `images` is needed only where the images are not near the labels. `split` ("train", "val" or
     "test") chooses where `labels` holds several. `classes` names those that are faces.
@@ -42,6 +43,8 @@ def read_dataset(
         return read_voc(labels, [labels], images, classes)
     if suffix in YAML_SUFFIXES:
         return read_yolo_project(labels, images, split, classes)
+    if is_retinaface(labels):
+        return read_retinaface(labels, images)
     return read_wider(labels, images)
 
 
@@ -49,10 +52,12 @@ def _read_folder(
     folder: Path, images: Path | None, split: str, classes: Sequence[str] | None
 ) -> list[Photograph]:
     coco = files_of_split(folder, list(filter(is_coco, files_in(folder, ".json"))), split)
+    lists = [path for path in files_in(folder, ".txt") if path.name.lower() == "label.txt"]
+    retinaface = files_of_split(folder, list(filter(is_retinaface, lists)), split)
     voc = files_in(folder, ".xml")
     converted = {path.stem for path in voc}  # VOC says more than the YOLO copies made from it
     yolo = [path for path in yolo_files(folder, images) if path.stem not in converted]
-    found = coco + voc[:1] + yolo[:1]
+    found = coco + retinaface + voc[:1] + yolo[:1]
     if not found:
         raise ValueError(
             f"{folder}: holds no COCO, Pascal VOC or YOLO labels, and no wider_face_split folder"
@@ -64,6 +69,8 @@ def _read_folder(
         )
     if coco:
         return read_coco(coco[0], images, classes)
+    if retinaface:
+        return read_retinaface(retinaface[0], images)
     if voc:
         return read_voc(folder, voc_files(folder, voc, split), images, classes)
     return read_yolo_folder(folder, images, split, classes)

@@ -9,9 +9,12 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image
 
+from facedet_fast.datasets.landmarks import MIRRORED_ORDER
+
 # For each EXIF orientation: whether the stored x and y run backwards once upright.
 _MIRRORED = {2: (1, 0), 3: (1, 1), 4: (0, 1), 6: (0, 1), 7: (1, 1), 8: (1, 0)}
 _SIDEWAYS = (5, 6, 7, 8)
+_TRANSPOSED = (5, 7)  # a quarter turn and a mirror
 
 
 @dataclass(frozen=True)
@@ -38,18 +41,26 @@ def read_frame(path: Path) -> Frame:
     return Frame(width, height, orientation)
 
 
-def place_boxes(
-    boxes: np.ndarray, labelled_size: tuple[float, float], frame: Frame, place: str
-) -> np.ndarray:
-    """Move xyxy `boxes`, drawn on an image of `labelled_size`, to the upright image's pixels."""
+def place_labels(
+    corners: np.ndarray,
+    landmarks: np.ndarray,
+    labelled_size: tuple[float, float],
+    frame: Frame,
+    place: str,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Move corners [N,2,2] and landmarks [N,5,2] from `labelled_size` to the upright image."""
     upright = frame.width, frame.height
     if _same_shape(labelled_size, upright):
-        return boxes * np.tile(np.divide(upright, labelled_size), 2)
+        scale = np.divide(upright, labelled_size)
+        return corners * scale, landmarks * scale
     stored = frame.height, frame.width
     if frame.orientation in _SIDEWAYS and _same_shape(labelled_size, stored):
-        corners = boxes.reshape(-1, 2, 2) * np.divide(stored, labelled_size)
-        corners = np.where(_MIRRORED.get(frame.orientation, (0, 0)), stored - corners, corners)
-        return np.sort(corners[..., ::-1], axis=1).reshape(-1, 4)
+        points = np.concatenate([corners, landmarks], axis=1) * np.divide(stored, labelled_size)
+        points = np.where(_MIRRORED.get(frame.orientation, (0, 0)), stored - points, points)
+        corners, landmarks = np.split(points[..., ::-1], [2], axis=1)
+        if frame.orientation in _TRANSPOSED:
+            landmarks = landmarks[:, MIRRORED_ORDER]
+        return np.sort(corners, axis=1), landmarks
     raise ValueError(
         f"{place}: labelled on an image of {labelled_size[0]:g}x{labelled_size[1]:g}, but the file "
         f"is {frame.width}x{frame.height}; it was cropped or turned since, or is another image"

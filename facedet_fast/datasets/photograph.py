@@ -16,3 +16,4 @@ class Photograph:
     ignored: np.ndarray  # bool [N]: neither a face nor background, such as a crowd region
     attributes: Mapping[str, np.ndarray] = field(default_factory=dict)  # WIDER's, each int [N]
     landmarks: np.ndarray | None = None  # float32 [N,5,2], NaN where a point has no label
+    scores: np.ndarray | None = None  # float32 [N], soft labels; NaN for an ignored box without one

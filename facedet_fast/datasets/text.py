@@ -36,3 +36,10 @@ def parse_flag(value: object, place: str) -> bool:
     if word in ("0", "0.0", "false", "no", "", "none", "unspecified"):
         return False
     raise ValueError(f"{place}: expected 0 or 1, got {value!r}")
+
+
+def parse_angle(value: str | float | None, place: str) -> float:
+    """Return a box's rotation in degrees, or 0 where none is given."""
+    if not (degrees := finite_numbers([value or 0])):
+        raise ValueError(f"{place}: expected the rotation in degrees, got {value!r}")
+    return degrees[0]

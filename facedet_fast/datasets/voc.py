@@ -5,11 +5,17 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from facedet_fast.datasets.annotations import Annotation, Label, bounding_box, to_photographs
+from facedet_fast.datasets.annotations import (
+    Annotation,
+    Label,
+    bounding_box,
+    to_photographs,
+    turned_box,
+)
 from facedet_fast.datasets.folders import ImageFinder
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import choose_split, files_of_split, split_named
-from facedet_fast.datasets.text import finite_numbers, numbered_lines, parse_flag
+from facedet_fast.datasets.text import finite_numbers, numbered_lines, parse_angle, parse_flag
 from facedet_fast.images import files_in
 
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
@@ -78,7 +84,9 @@ def _label(element: Element, path: Path, offsets: tuple[int, ...]) -> Label:
     if not (name := element.findtext("name", "").strip()):
         raise ValueError(f"{place}: the <object> has no <name>")
     difficult = parse_flag(element.findtext("difficult"), f"{place}: <difficult>")
-    return Label(name, bounding_box(corners), difficult, place)
+    # CVAT writes a turned box as it was before the turn, with the angle as an attribute.
+    degrees = parse_angle(element.findtext("attributes/attribute[name='rotation']/value"), place)
+    return Label(name, turned_box(bounding_box(corners), degrees), difficult, place)
 
 
 def _parse(path: Path) -> Element:

@@ -6,14 +6,19 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from facedet_fast.datasets.annotations import Annotation, Label, bounding_box, to_photographs
 from facedet_fast.datasets.folders import ImageFinder, enclosing_folders
+from facedet_fast.datasets.landmarks import five_points, keypoint_layout
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import files_of_split
 from facedet_fast.datasets.text import finite_numbers, numbered_lines
 from facedet_fast.datasets.yolo_project import (
     NAME_LISTS,
+    Pose,
     class_names,
+    declared_pose,
     listed_images,
     read_settings,
     settings_near,
@@ -21,7 +26,7 @@ from facedet_fast.datasets.yolo_project import (
 from facedet_fast.images import files_in, find_images
 
 # Face data sets put five landmarks after the box, as `x y` or `x y visible`.
-_LANDMARK_STEPS = {15: 2, 20: 3}
+_FIVE_POINT_POSES = {15: Pose(5, 2, keypoint_layout(5)), 20: Pose(5, 3, keypoint_layout(5))}
 _Row = tuple[list[float], str, str]  # the numbers, the line and its place
 
 
@@ -99,13 +104,18 @@ def _read(
     names = class_names(settings)
     files = [_rows(labels) if labels else [] for _, labels in pairs]
     long_rows = [values for rows in files for values, _, _ in rows if len(values) > 6]
-    landmarks = "kpt_shape" in settings or all(map(_has_landmarks, long_rows))
+    pose = declared_pose(settings, source)
+    undeclared_pose = not pose and all(map(_has_landmarks, long_rows))
+
+    def label(row: _Row) -> Label:
+        return _label(row, names, _FIVE_POINT_POSES.get(len(row[0])) if undeclared_pose else pose)
+
     annotations = [
         Annotation(
             image,
             str(labels or image),
             relative=True,
-            labels=[_label(row, names, landmarks) for row in rows],
+            labels=[label(row) for row in rows],
         )
         for (image, labels), rows in zip(pairs, files, strict=True)
     ]
@@ -121,21 +131,22 @@ def _rows(path: Path) -> list[_Row]:
 
 def _has_landmarks(values: list[float]) -> bool:
     """Whether a long line is a box with landmarks near it, and so no polygon."""
-    if not (step := _LANDMARK_STEPS.get(len(values))):
+    if not (pose := _FIVE_POINT_POSES.get(len(values))):
         return False
+    step = pose.values_per_point
     x, y, width, height = values[1:5]
     points = zip(values[5::step], values[6::step], strict=True)
     return all(min(u, v) <= 0 or (abs(u - x) <= width and abs(v - y) <= height) for u, v in points)
 
 
-def _label(row: _Row, names: dict[str, str], landmarks: bool) -> Label:
+def _label(row: _Row, names: dict[str, str], pose: Pose | None) -> Label:
     values, line, place = row
     if len(values) < 5 or values[0] < 0 or not values[0].is_integer():
         raise ValueError(f"{place}: expected `class x y width height` or a polygon, got {line!r}")
     number = str(int(values[0]))
     if names and number not in names:
         raise ValueError(f"{place}: class {number} is not among the {len(names)} that have names")
-    if len(values) <= 6 or landmarks:
+    if len(values) <= 6 or pose:
         fractions = x, y, width, height = values[1:5]
         points = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
     else:
@@ -143,4 +154,20 @@ def _label(row: _Row, names: dict[str, str], landmarks: bool) -> Label:
     # A box may reach past the edge. Much more than that is in pixels.
     if not all(-0.5 <= value <= 1.5 for value in fractions):
         raise ValueError(f"{place}: expected fractions of the image's size, got {line!r}")
-    return Label(names.get(number, number), bounding_box(points), False, place)
+    landmarks = _landmarks(row, pose) if pose and len(values) > 6 else None
+    return Label(names.get(number, number), bounding_box(points), False, place, landmarks)
+
+
+def _landmarks(row: _Row, pose: Pose) -> np.ndarray | None:
+    values, line, place = row
+    if not pose.layout:
+        return None
+    count = pose.points * pose.values_per_point
+    if len(values) - 5 not in (count, count + 1):  # a confidence may follow
+        raise ValueError(
+            f"{place}: expected a box and the {count} numbers that kpt_shape declares, got {line!r}"
+        )
+    points = five_points(np.reshape(values[5 : 5 + count], (pose.points, -1)), pose.layout)
+    if (np.abs(points) > 2).any():
+        raise ValueError(f"{place}: expected points as fractions of the image's size, got {line!r}")
+    return points

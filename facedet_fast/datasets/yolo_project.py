@@ -1,17 +1,28 @@
 """What surrounds YOLO labels: `data.yaml` and the lists of class names."""
 
+from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import yaml
 
 from facedet_fast.datasets.folders import enclosing_folders
+from facedet_fast.datasets.landmarks import MIRRORED_ORDER, Layout, keypoint_layout
 from facedet_fast.datasets.split import choose_split, split_named
 from facedet_fast.datasets.text import numbered_lines, read_text
 from facedet_fast.images import find_images
 
 YAML_SUFFIXES = ".yaml", ".yml"
 NAME_LISTS = "classes.txt", "labels.txt", "classes.names", "obj.names", "_darknet.labels"
+
+
+@dataclass(frozen=True)
+class Pose:
+    """The keypoints that follow each box."""
+
+    points: int
+    values_per_point: int  # `x y` or `x y visibility`
+    layout: Layout | None
 
 
 def find_settings(folder: Path) -> Path | None:
@@ -55,6 +66,26 @@ def class_names(settings: dict[str, Any]) -> dict[str, str]:
     if isinstance(names, dict):
         return {number: str(name) for number, name in names.items()}
     return {str(number): str(name) for number, name in enumerate(_listed(names))}
+
+
+def declared_pose(settings: dict[str, Any], source: Path) -> Pose | None:
+    """Return the keypoints that `kpt_shape`, `kpt_names` and `flip_idx` describe, if any."""
+    if "kpt_shape" not in settings:
+        return None
+    shape = [str(size) for size in _listed(settings["kpt_shape"])]
+    if len(shape) != 2 or not shape[0].isdecimal() or shape[1] not in ("2", "3"):
+        raise ValueError(f"{source}: expected kpt_shape to be [points, 2 or 3], got {shape}")
+    points, values_per_point = map(int, shape)
+    names = settings.get("kpt_names") or []
+    if isinstance(names, dict):  # a list for each class
+        names = next(iter(names.values()))
+    layout = keypoint_layout(points, [str(name) for name in _listed(names)])
+    # Roboflow writes 0, 1, 2 ... when no pairs were set. Other pairs than ours mean other points.
+    pairs = [str(index) for index in _listed(settings.get("flip_idx") or list(range(5)))]
+    known_pairs = [[str(index) for index in order] for order in (MIRRORED_ORDER, range(5))]
+    if points == 5 and not names and pairs not in known_pairs:
+        layout = None
+    return Pose(points, values_per_point, layout)
 
 
 def listed_images(path: Path, settings: dict[str, Any], split: str) -> list[Path] | None:
