@@ -99,7 +99,8 @@ def _search(detector: Detector, threshold: float, draw: bool, path: Path) -> _Fo
     except ValueError as error:
         return ValueError(f"{path}: {error}")
     count = sum(score > threshold for score in candidates.scores.tolist())
-    faces = Detections(candidates.boxes[:count], candidates.scores[:count])
+    landmarks = None if candidates.landmarks is None else candidates.landmarks[:count]
+    faces = Detections(candidates.boxes[:count], candidates.scores[:count], landmarks)
     size, drawing = (pixels.shape[1], pixels.shape[0]), None
     if draw:
         from facedet_fast.reports.drawing import as_jpeg, draw_faces

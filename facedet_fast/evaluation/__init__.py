@@ -3,6 +3,7 @@
 from facedet_fast.evaluation.coco import coco_ap
 from facedet_fast.evaluation.curves import all_point_ap, precision_recall_curve, sampled_ap
 from facedet_fast.evaluation.group_file import read_groups
+from facedet_fast.evaluation.landmarks import landmark_errors
 from facedet_fast.evaluation.matching import pool_detections
 from facedet_fast.evaluation.official_lists import read_official_lists
 from facedet_fast.evaluation.saved import read_detections
@@ -22,6 +23,7 @@ __all__ = [
     "ap_by_height",
     "coco_ap",
     "evaluate",
+    "landmark_errors",
     "operating_point",
     "pool_detections",
     "precision_recall_curve",

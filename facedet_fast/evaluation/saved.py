@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -18,6 +20,7 @@ from facedet_fast.evaluation.names import PhotographNames
 class _Face(msgspec.Struct, gc=False):
     box: tuple[float, float, float, float]
     score: float
+    landmarks: Any = None  # other detectors write other shapes here, which are left out
 
 
 class _Line(msgspec.Struct, gc=False):
@@ -83,4 +86,15 @@ def _detections(faces: list[_Face]) -> Detections:
         box = boxes[inverted][0].tolist()
         raise ValueError(f"a box is [x1, y1, x2, y2], not [x, y, width, height]; got {box}")
     order = np.argsort(-scores, kind="stable")
-    return Detections(boxes[order], scores[order])
+    landmarks = _landmarks(faces)
+    return Detections(boxes[order], scores[order], None if landmarks is None else landmarks[order])
+
+
+def _landmarks(faces: list[_Face]) -> np.ndarray | None:
+    if not any(face.landmarks for face in faces):
+        return None
+    landmarks = np.full((len(faces), 5, 2), np.nan)
+    for points, face in zip(landmarks, faces, strict=True):
+        with suppress(TypeError, ValueError, OverflowError):
+            points[:] = np.array(face.landmarks, float).reshape(5, 2)
+    return None if np.isnan(landmarks).all() else landmarks

@@ -18,6 +18,7 @@ from facedet_fast.evaluation.groups import (
     compare_groups,
     size_grouping,
 )
+from facedet_fast.evaluation.landmarks import LandmarkError, summarise_landmarks
 from facedet_fast.evaluation.matching import Pool, judge, nearest_faces, pool_detections
 from facedet_fast.evaluation.mistakes import Mistake, worst_false_alarms, worst_misses
 from facedet_fast.evaluation.outcomes import excuse_ignored_regions, outcomes_at
@@ -56,7 +57,7 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class Evaluation(OperatingPoint):
-    """Counts, groups and mistakes are at `threshold`; AP and the curve use every detection."""
+    """AP and the curve use every detection, and all the rest those above `threshold`."""
 
     photographs: int
     photographs_without_detections: int
@@ -65,6 +66,7 @@ class Evaluation(OperatingPoint):
     detections: int
     lowest_score: float | None
     ap: AveragePrecision
+    landmarks: LandmarkError | None  # None unless both the labels and the detections have them
     thresholds: Thresholds
     by_height: list[Group]
     groups: dict[str, list[Group]]
@@ -115,6 +117,7 @@ def evaluate(
         detections=len(pool.scores),
         lowest_score=float(pool.scores.min()) if len(pool.scores) else None,
         ap=_average_precision(pool, pooled_curve(pool, strict, counted), official_lists or {}),
+        landmarks=summarise_landmarks(photographs, detections, threshold),
         thresholds=_thresholds(curve, precision, recall),
         by_height=compare_groups(outcomes, size_grouping(pool)),
         groups=groups,

@@ -9,10 +9,12 @@ from facedet_fast.detections import Detections
 from facedet_fast.files import write_new_file
 
 _COLOUR = (0, 255, 64)
+_LEFT, _RIGHT, _NOSE = (255, 48, 48), (0, 160, 255), (255, 224, 0)
+_LANDMARK_COLOURS = _LEFT, _RIGHT, _NOSE, _LEFT, _RIGHT
 
 
 def draw_faces(picture: Image.Image, faces: Detections) -> Image.Image:
-    """Return a copy of `picture` with each box and score, and none of its metadata."""
+    """Return a copy of `picture` with each box, score and landmark, and no metadata."""
     drawn = picture.copy()
     drawn.info.clear()
     pen = ImageDraw.Draw(drawn)
@@ -23,6 +25,11 @@ def draw_faces(picture: Image.Image, faces: Detections) -> Image.Image:
         pen.rectangle(box, outline=_COLOUR, width=thickness)
         corner = box[0], max(0, box[1] - text_height - thickness)
         pen.text(corner, f"{score:.2f}", _COLOUR, font, stroke_width=1, stroke_fill="black")
+    if faces.landmarks is not None:
+        for box, points in zip(faces.boxes.tolist(), faces.landmarks.tolist(), strict=True):
+            radius = min(thickness, (box[3] - box[1]) / 30)  # or dots would hide a small face
+            for point, colour in zip(points, _LANDMARK_COLOURS, strict=True):
+                pen.circle(point, radius, colour)
     return drawn
 
 

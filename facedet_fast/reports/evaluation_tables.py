@@ -17,7 +17,7 @@ from facedet_fast.reports.page import Block, Heading, Table
 
 
 def overview(result: Evaluation) -> list[Block]:
-    """What was scored, the operating points, and AP."""
+    """What was scored, the operating points, AP and the landmark error."""
     blocks: list[Block] = [
         f"Photographs: {result.photographs:,} ({result.photographs_without_detections:,} without "
         f"detections). Faces: {result.faces:,} ({result.ignored_faces:,} more are ignored). "
@@ -34,7 +34,21 @@ def overview(result: Evaluation) -> list[Block]:
         "" if result.lowest_score is None else f", with scores down to {result.lowest_score:.3g}"
     )
     ap_table = Table(["Convention", "Faces and IoU", "AP"], _ap_rows(result), (0, 1))
-    return [*blocks, Heading(f"Average precision{floor}"), ap_table]
+    return [*blocks, Heading(f"Average precision{floor}"), ap_table, *_landmark_table(result)]
+
+
+def _landmark_table(result: Evaluation) -> list[Block]:
+    if not (error := result.landmarks):
+        return []
+    counts = f"{error.labelled_faces:,}", f"{error.measured_faces:,}"
+    return [
+        Heading("Landmark error at the reported point, over the distance between the eyes"),
+        Table(
+            ["Faces with points", "Detected", "Median", "Mean"],
+            [[*counts, _number(error.median), _number(error.mean)]],
+            (),
+        ),
+    ]
 
 
 def named_points(result: Evaluation) -> dict[str, OperatingPoint | None]:

@@ -39,10 +39,14 @@ def log_lines(path: Path, size: tuple[int, int], faces: Detections, threshold: f
 
 def as_records(faces: Detections) -> list[dict[str, Any]]:
     """Return the faces as JSON holds them."""
-    return [
+    records: list[dict[str, Any]] = [
         {"box": [round(value, 1) for value in box], "score": round(score, 4)}
         for box, score in zip(faces.boxes.tolist(), faces.scores.tolist(), strict=True)
     ]
+    if faces.landmarks is not None:
+        for record, points in zip(records, faces.landmarks.tolist(), strict=True):
+            record["landmarks"] = [[round(x, 1), round(y, 1)] for x, y in points]
+    return records
 
 
 def _reasons(box: list[float], score: float, size: tuple[int, int], threshold: float) -> list[str]:
