@@ -13,7 +13,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
+find_package(Threads REQUIRED)
 
 add_library(common_options INTERFACE)
 target_include_directories(common_options INTERFACE csrc)
@@ -26,13 +26,9 @@ endif()
 
 pybind11_add_module(_core NO_EXTRAS
   csrc/bindings/module.cpp csrc/bindings/boxes.cpp csrc/bindings/conv.cpp csrc/bindings/detector.cpp
-  csrc/dispatch.cpp csrc/scratch.cpp csrc/threads.cpp)
-target_link_libraries(_core PRIVATE common_options)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(_core PRIVATE OpenMP::OpenMP_CXX)
-else()
-  message(WARNING "The compiler has no OpenMP, so every kernel will run on one thread")
-endif()
+  csrc/dispatch.cpp csrc/scratch.cpp csrc/threads/openmp.cpp csrc/threads/parallel.cpp
+  csrc/threads/pool.cpp)
+target_link_libraries(_core PRIVATE common_options Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB box_sources CONFIGURE_DEPENDS csrc/boxes/*.cpp csrc/detector/*.cpp)
 file(GLOB conv_sources CONFIGURE_DEPENDS csrc/conv/*.cpp)

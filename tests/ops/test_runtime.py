@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import facedet_fast
+from facedet_fast.ops.cpu_quota import quota_cores
 from facedet_fast.profiling.workloads import LAYERS, make_boxes
 
 PRELUDE = """
@@ -54,7 +55,91 @@ def test_threads_follow_torch_until_set():
         facedet_fast.set_instruction_set("sse9")
 
 
-@pytest.mark.parametrize("parent", ["work()", "import torch; torch.ones(10**7).sum()"])
+@pytest.mark.parametrize(
+    ("cgroups", "files", "cores"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/pod/app", {"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "max 100000"}, 3),
+        ("0::/pod/app", {"pod/cpu.max": "300000 100000", "pod/app/cpu.max": "5000 100000"}, 1),
+        (
+            "5:cpuset:/\n3:cpu,cpuacct:/docker/unseen\n0::/",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "400000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            4,
+        ),
+        ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ("", {}, None),
+    ],
+)
+def test_a_containers_quota(tmp_path, cgroups, files, cores):
+    for name, text in (files | {"cgroup": cgroups}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert quota_cores(str(tmp_path / "cgroup"), str(tmp_path)) == cores
+
+
+@pytest.mark.parametrize(("requested", "threads"), [("", "1"), ("3", "3")])
+def test_the_quota_caps_the_default_but_not_a_request(requested, threads):
+    code = """
+import importlib, types
+from facedet_fast.ops import cpu_quota, runtime
+cpu_quota.quota_cores = lambda: 1
+importlib.reload(runtime)
+print(runtime.get_num_threads())
+sys.modules["torch"] = types.SimpleNamespace(get_num_threads=lambda: 3)
+print(runtime.get_num_threads())
+"""
+    assert run_python(code, OMP_NUM_THREADS=requested) == [threads] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_small_job_starts_few_threads_and_idle_ones_sleep():
+    code = """
+import time, facedet_fast
+facedet_fast.set_num_threads(64)
+before = set(os.listdir("/proc/self/task"))
+boxes = np.tile(np.float32([0, 0, 1, 1]), (700, 1))
+facedet_fast.box_iou(boxes, boxes)
+workers = set(os.listdir("/proc/self/task")) - before
+def state(worker):
+    return open(f"/proc/self/task/{worker}/stat").read().rsplit(")")[-1].split()[0]
+signal.alarm(20)
+while any(state(worker) != "S" for worker in workers):
+    time.sleep(0.01)
+print(len(workers))
+"""
+    assert 1 <= int(run_python(code)[0]) <= 16
+
+
+def test_results_between_torchs_own_ops():
+    """Those leave OpenMP's threads spinning, which then take our jobs too."""
+    boxes = torch.from_numpy(make_boxes("clustered", 1500)[0])
+    facedet_fast.set_num_threads(1)
+    expected = facedet_fast.box_iou(boxes, boxes)
+    facedet_fast.set_num_threads(None)
+    for _ in range(30):
+        assert torch.equal(facedet_fast.box_iou(boxes, boxes).relu_(), expected)
+
+
+def test_every_thread_flushes_subnormals_as_the_caller_does():
+    image, one = np.full((1, 16, 300, 300), 1e-40, np.float32), np.ones((16, 16, 1, 1), np.float32)
+    facedet_fast.set_num_threads(4)
+    for flush in False, True, False:
+        if not torch.set_flush_denormal(flush):
+            pytest.skip("this processor has no such mode")
+        result = facedet_fast.conv2d_unfold(image, one)
+        torch.set_flush_denormal(False)
+        assert np.count_nonzero(result) == (0 if flush else result.size)
+
+
+@pytest.mark.parametrize(
+    "parent",
+    [
+        "work()",
+        "import torch; torch.ones(10**7).sum()",
+        "import torch; [(torch.ones(10**6).sum(), work()) for _ in range(20)]",
+    ],
+)
 def test_a_forked_child_returns(parent):
     code = f"""
 def work():
