@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from facedet_fast.cli.listing import files_at
-from facedet_fast.cli.messages import report_error
+from facedet_fast.cli.listing import pictures_at
+from facedet_fast.cli.messages import Failures
 from facedet_fast.cli.progress import progress_bar
 from facedet_fast.detections import Detections
 from facedet_fast.files import write_new_file
 from facedet_fast.reports.review_log import as_records, log_lines, lowest_logged_score, open_log
+from facedet_fast.reports.text import printable
 
 if TYPE_CHECKING:
     from facedet_fast.detector import Detector
@@ -25,7 +25,7 @@ class _Found(NamedTuple):
     size: tuple[int, int]
     faces: Detections
     candidates: Detections  # also those rejected, if there is a log
-    drawing: bytes | None
+    drawing: bytes | Exception | None
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -33,9 +33,13 @@ def register(commands: argparse._SubParsersAction) -> None:
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH", help="an image or a folder")
     add("--json", action="store_true", help="print one JSON line a photograph")
-    add("--draw", type=Path, metavar="DIR", help="save pictures with their boxes")
+    add("--draw", type=Path, metavar="DIR", help="save pictures with their boxes and landmarks")
     add("--log", type=Path, metavar="FILE", help="add doubtful and oddly sized boxes to this file")
-    add("--threshold", type=float, help="the score that a face must exceed, 0 to 1")
+    add(
+        "--threshold",
+        type=float,
+        help="the score that a face must exceed, 0 to 1 (default: that of the weights)",
+    )
     add("--min-face", type=float, metavar="PIXELS", help="the smallest face height to look for")
     add("--weights", help="a file written by `facedet-fast train`, or `window`")
     add("--device", default="cpu", help="cpu or cuda (default: %(default)s)")
@@ -45,7 +49,6 @@ def register(commands: argparse._SubParsersAction) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from facedet_fast.detector import Detector
     from facedet_fast.detector.workers import map_in_order
-    from facedet_fast.images import find_images
 
     detector = Detector(
         arguments.weights,
@@ -56,13 +59,11 @@ def run(arguments: argparse.Namespace) -> int:
     threshold, drawings = detector.threshold, arguments.draw
     if arguments.log:
         detector.threshold = lowest_logged_score(threshold)
-    status, paths = 0, []
+    failures = Failures()
     # Listed before anything is drawn, so that no drawing becomes an input.
-    for given in arguments.paths:
-        paths += (listed := files_at(given, find_images, drawings))
-        if not listed:
-            report_error(ValueError(f"{given}: holds no images"))
-            status = 1
+    paths = [
+        path for given in arguments.paths for path in pictures_at(given, drawings, failures.report)
+    ]
     if drawings:
         drawings.mkdir(parents=True, exist_ok=True)
     search = partial(_search, detector, threshold, bool(drawings))
@@ -74,16 +75,28 @@ def run(arguments: argparse.Namespace) -> int:
         for path, found in zip(paths, results, strict=True):
             advance()
             if isinstance(found, Exception):
-                report_error(found)
-                status = 1
+                failures.report(found)
                 continue
             size, faces, candidates, drawing = found
-            drawn = write_new_file(drawings / f"{path.stem}.jpg", drawing) if drawing else None
-            if log:
-                log.write(log_lines(path, size, candidates, threshold))
+            drawn = _save_drawing(drawing, path, drawings, failures) if drawing else None
+            if log and (lines := log_lines(path, size, candidates, threshold)):
+                log(lines)
             line = _json_line(path, size, faces) if arguments.json else describe(path, faces, drawn)
             print(line, flush=True)
-    return status
+    return failures.exit_status
+
+
+def _save_drawing(
+    drawing: bytes | Exception, source: Path, folder: Path, failures: Failures
+) -> Path | None:
+    if isinstance(drawing, Exception):
+        failures.report(ValueError(f"{source}: not drawn: {drawing}"))
+        return None
+    try:
+        return write_new_file(folder / f"{source.stem}.jpg", drawing)
+    except OSError as error:
+        failures.report(error)
+        return None
 
 
 def _search(detector: Detector, threshold: float, draw: bool, path: Path) -> _Found | Exception:
@@ -101,13 +114,17 @@ def _search(detector: Detector, threshold: float, draw: bool, path: Path) -> _Fo
     count = sum(score > threshold for score in candidates.scores.tolist())
     landmarks = None if candidates.landmarks is None else candidates.landmarks[:count]
     faces = Detections(candidates.boxes[:count], candidates.scores[:count], landmarks)
-    size, drawing = (pixels.shape[1], pixels.shape[0]), None
+    size = pixels.shape[1], pixels.shape[0]
+    drawing: bytes | Exception | None = None
     if draw:
         from facedet_fast.reports.drawing import as_jpeg, draw_faces
 
         picture = load_image(pixels)
         del pixels  # a third copy of a large photograph would pass 1 GB
-        drawing = as_jpeg(draw_faces(picture, faces))
+        try:
+            drawing = as_jpeg(draw_faces(picture, faces))
+        except (OSError, ValueError) as error:
+            drawing = error
     return _Found(size, faces, candidates, drawing)
 
 
@@ -119,8 +136,7 @@ def _json_line(path: Path, size: tuple[int, int], faces: Detections) -> str:
 def describe(name: Path | str, faces: Detections, drawn: Path | None) -> str:
     """Return the faces of one photograph as text for people."""
     heading = f"{name}: {len(faces)} {'face' if len(faces) == 1 else 'faces'}"
-    lines = [f"{heading}, drawn in {drawn}" if drawn else heading]
+    lines = [printable(f"{heading}, drawn in {drawn}" if drawn else heading)]
     for box, score in zip(faces.boxes.tolist(), faces.scores.tolist(), strict=True):
         lines.append(f"  box {[round(value) for value in box]}  score {score:.2f}")
-    # A file name need not be valid Unicode.
-    return os.fsencode("\n".join(lines)).decode(errors="replace")
+    return "\n".join(lines)

@@ -7,7 +7,6 @@ import atexit
 import gc
 import json
 import math
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +24,7 @@ def register(commands: argparse._SubParsersAction) -> None:
         "dataset",
         type=Path,
         metavar="DATASET",
-        help="WIDER, COCO, VOC or YOLO labels, as for train",
+        help="WIDER, RetinaFace, COCO, VOC or YOLO labels, as for train",
     )
     add("--images", type=Path, metavar="DIR", help="the photographs, if not beside the labels")
     add("--classes", nargs="+", metavar="NAME", help="the classes that are faces")
@@ -107,6 +106,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> None:
+    from facedet_fast.reports.page import check_page_name
+
     if arguments.detections and (arguments.weights or arguments.min_face is not None):
         raise ValueError("--weights and --min-face are for our detector, not for --detections")
     for name in "precision", "recall":
@@ -114,8 +115,7 @@ def _check(arguments: argparse.Namespace) -> None:
             raise ValueError(f"--{name} must be between 0 and 1, got {value}")
     if arguments.threshold is not None and not math.isfinite(arguments.threshold):
         raise ValueError(f"--threshold must be a finite number, got {arguments.threshold}")
-    if arguments.report and os.path.lexists(arguments.report):
-        raise ValueError(f"{arguments.report}: already exists; give --report a new file name")
+    check_page_name(arguments.report)
 
 
 def _detect(

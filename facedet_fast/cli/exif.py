@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from facedet_fast.cli.listing import files_at
-from facedet_fast.cli.messages import report_error
+from facedet_fast.cli.listing import pictures_at
+from facedet_fast.cli.messages import Failures
 from facedet_fast.cli.progress import progress_bar
 
 if TYPE_CHECKING:
     from facedet_fast.privacy import Field
+    from facedet_fast.privacy.stripping import StrippedCopy
 
 _LONGEST_VALUE = 100
+
+
+class _Examined(NamedTuple):
+    fields: list[Field]
+    copy: StrippedCopy | None
 
 
 def register(commands: argparse._SubParsersAction) -> None:
@@ -30,39 +39,55 @@ def run(arguments: argparse.Namespace) -> int:
     copies = arguments.strip
     if copies and copies.exists() and not copies.is_dir():
         raise NotADirectoryError(f"{copies} is a file; --strip names the folder for the copies")
+    failures = Failures()
     # Listed before anything is written, so that no copy becomes an input.
-    listings = {given: files_at(given, _photographs_in, copies) for given in arguments.paths}
-    status = 0
-    with progress_bar("Photographs", sum(map(len, listings.values()))) as advance:
-        for given, paths in listings.items():
-            if not paths:
-                report_error(ValueError(f"{given}: holds no images"))
-                status = 1
-            for path in paths:
-                name = path.relative_to(given) if given.is_dir() else path.name
-                try:
-                    fields, copy = _process(path, copies and copies / name)
-                except (OSError, ValueError) as error:
-                    report_error(error)
-                    status = 1
-                else:
-                    (_print_json if arguments.json else _print_table)(path, fields, copy)
-                advance()
-    return status
+    names = [
+        (path, path.relative_to(given) if path != given else Path(path.name))
+        for given in dict.fromkeys(arguments.paths)
+        for path in pictures_at(given, copies, failures.report)
+    ]
+    with (
+        progress_bar("Photographs", len(names)) as advance,
+        closing(_examine_all([path for path, _ in names], bool(copies))) as results,
+    ):
+        for (path, name), examined in zip(names, results, strict=True):
+            advance()
+            try:
+                if isinstance(examined, Exception):
+                    raise examined
+                written = _save_copy(examined.copy, copies / name) if examined.copy else None
+            except (OSError, ValueError) as error:
+                failures.report(error)
+            else:
+                (_print_json if arguments.json else _print_table)(path, examined.fields, written)
+    return failures.exit_status
 
 
-def _photographs_in(folder: Path) -> list[Path]:
-    from facedet_fast.images import files_in
-    from facedet_fast.privacy.opening import PHOTOGRAPH_SUFFIXES
+def _examine_all(paths: list[Path], strip: bool) -> Generator[_Examined | Exception, None, None]:
+    examine = partial(_examine, strip)
+    if strip and len(paths) > 1:  # only stripping decodes enough to repay the import
+        from facedet_fast.detector.workers import map_in_order
 
-    return files_in(folder, *PHOTOGRAPH_SUFFIXES)
+        yield from map_in_order(examine, paths)
+    else:
+        yield from map(examine, paths)
 
 
-def _process(path: Path, copy: Path | None) -> tuple[list[Field], Path | None]:
+def _examine(strip: bool, path: Path) -> _Examined | Exception:
+    """May run on a worker, and returns its error so that the other files go on."""
+    from facedet_fast.privacy import list_metadata
+    from facedet_fast.privacy.stripping import stripped_copy
+
+    try:
+        return _Examined(list_metadata(path), stripped_copy(path) if strip else None)
+    except (OSError, ValueError) as error:
+        return error
+
+
+def _save_copy(copy: StrippedCopy, path: Path) -> Path:
     from facedet_fast.files import write_new_file
-    from facedet_fast.privacy import list_metadata, strip_metadata
 
-    return list_metadata(path), copy and write_new_file(copy, strip_metadata(path))
+    return write_new_file(path.with_suffix(copy.suffix), copy.content)
 
 
 def _print_json(path: Path, fields: list[Field], copy: Path | None) -> None:

@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
     import dataclasses
 
     from facedet_fast.allocator import keep_freed_memory
+    from facedet_fast.files import create_file
     from facedet_fast.images import load_image
     from facedet_fast.profiling.measure import STEPS, check_size, measure_profile
     from facedet_fast.reports.page import write_page
@@ -51,9 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
     keep_freed_memory()  # or page faults would slow torch and flatter our ratios
     with progress_bar("Measuring", STEPS) as advance:
         profile, events = measure_profile(source, name, device, advance)
-    for path, text in (data, json.dumps(dataclasses.asdict(profile), indent=1)), (trace, events):
-        with path.open("x") as file:
-            print(text, file=file)
+    create_file(data, f"{json.dumps(dataclasses.asdict(profile), indent=1)}\n".encode())
+    create_file(trace, f"{events}\n".encode())
     write_page(page, f"Profile of facedet_fast on {name}", profile_blocks(profile))
     print_blocks([*profile_summary(profile), "", f"Wrote {page}, {data.name} and {trace.name}"])
     return 0

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from facedet_fast.cli.listing import pictures_at
 
 if TYPE_CHECKING:
     from torch import nn
@@ -66,6 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> None:
+    from facedet_fast.reports.page import check_page_name
+
     if arguments.labels and arguments.paths:
         raise ValueError("give either photographs or --labels, not both")
     if not arguments.labels and (arguments.images or arguments.classes):
@@ -73,8 +76,7 @@ def _check(arguments: argparse.Namespace) -> None:
     for name, low, high in ("epsilon", 1, 255), ("windows", 1, _MOST_WINDOWS), ("seed", 0, 2**32):
         if not low <= (value := getattr(arguments, name)) <= high:
             raise ValueError(f"--{name} must be from {low} to {high:,}, got {value}")
-    if arguments.report and os.path.lexists(arguments.report):
-        raise ValueError(f"{arguments.report}: already exists; give --report a new file name")
+    check_page_name(arguments.report)
 
 
 def _classifier(source: str) -> nn.Module:
@@ -94,7 +96,7 @@ def _face_windows(arguments: argparse.Namespace) -> FaceWindows:
     from facedet_fast.datasets import read_dataset
     from facedet_fast.detector import Detector
     from facedet_fast.evaluation.robustness_windows import found_windows, labelled_windows
-    from facedet_fast.images import find_images, load_image
+    from facedet_fast.images import load_image
     from facedet_fast.reports.sample import sample_photograph
 
     if arguments.labels:
@@ -102,11 +104,7 @@ def _face_windows(arguments: argparse.Namespace) -> FaceWindows:
             arguments.labels, arguments.images, split="val", classes=arguments.classes
         )
         return labelled_windows(photographs, arguments.windows, arguments.seed)
-    paths: list[Path] = []
-    for given in arguments.paths:
-        if not (images := find_images(given) if given.is_dir() else [given]):
-            raise ValueError(f"{given}: holds no images")
-        paths += images
+    paths = [path for given in arguments.paths for path in pictures_at(given)]
     random.Random(arguments.seed).shuffle(paths)  # the limit may stop short of the last
     pictures = map(load_image, paths) if paths else [sample_photograph()]
     return found_windows(pictures, Detector(), arguments.windows, arguments.seed)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from facedet_fast.datasets.geometry import place_labels, read_frame
+from facedet_fast.datasets.geometry import place_labels
 from facedet_fast.datasets.landmarks import left_first_order, unlabelled_landmarks
 from facedet_fast.datasets.photograph import Photograph
+from facedet_fast.images import read_frame
 
 _FACE = re.compile(r"(human[ _-]?)?faces?")
+_NOT_A_CLASS = re.compile(r"_+(background|ignore)_+")  # as labelme and others list them first
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,8 @@ def _face_classes(names: set[str], classes: Sequence[str] | None, source: Path) 
     wanted = {name.strip().casefold() for name in classes or ()}
     if unknown := wanted - set(folded.values()):
         raise ValueError(f"{source}: has no class {min(unknown)!r}; its classes are {listing}")
-    wanted = wanted or set(filter(_FACE.fullmatch, folded.values())) or set(folded.values())
+    real = {name for name in folded.values() if not _NOT_A_CLASS.fullmatch(name)}
+    wanted = wanted or set(filter(_FACE.fullmatch, real)) or real
     if not classes and len(wanted) > 1 and not all(map(_FACE.fullmatch, wanted)):
         raise ValueError(
             f"{source}: has the classes {listing}; say which of them are faces with --classes"

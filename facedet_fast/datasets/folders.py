@@ -1,5 +1,6 @@
 """Finding a data set's files, when the paths inside its labels are another machine's."""
 
+import os
 import re
 import unicodedata
 from collections import defaultdict
@@ -10,18 +11,44 @@ from urllib.parse import unquote
 
 from facedet_fast.datasets.split import split_named
 from facedet_fast.images import IMAGE_SUFFIXES, find_images
+from facedet_fast.images.finding import COMMON_SUFFIXES
+from facedet_fast.images.opening import RAW_SUFFIXES
 
 # Folders that say what kind of file they hold, and so differ between a label and its image.
 _KIND = re.compile(r"(jpeg)?images?|imgs?|photos|labels?|annotations?|annots?|anns?|xmls?", re.I)
+_KNOWN_SUFFIXES = IMAGE_SUFFIXES | {".txt", ".xml"}
+
+
+def dataset_images(folder: Path) -> list[Path]:
+    """Return the pictures below `folder`, without the originals that lie beside their exports.
+
+    Labels go by the stem, so `a.cr2`, `a.heic` or `a.jpg.bak` beside `a.jpg` is the same picture.
+    """
+    images = find_images(folder)
+    if all(path.suffix.lower() in COMMON_SUFFIXES for path in images):
+        return images
+    readable = {path.with_suffix("") for path in images if path.suffix.lower() not in RAW_SUFFIXES}
+    common = {path for path in images if path.suffix.lower() in COMMON_SUFFIXES}
+    exported = common | {path.with_suffix("") for path in common}
+
+    def is_original(path: Path) -> bool:
+        others = readable if path.suffix.lower() in RAW_SUFFIXES else exported
+        return path not in common and path.with_suffix("") in others
+
+    return [path for path in images if not is_original(path)]
 
 
 def enclosing_folders(folder: Path) -> list[Path]:
     """Return `folder` and its parents up to the data set's root: `labels/val` has two."""
     folders = [folder]
-    while _KIND.fullmatch(name := folders[-1].resolve().name) or split_named(name):
+    while True:
         last = folders[-1]
-        folders.append(last.parent if last.name == name else last.resolve().parent)
-    return folders
+        # A linked folder goes by the link's name first, and then by its own.
+        spellings = last, Path(os.path.abspath(last)), last.resolve()
+        inner = [at for at in spellings if _KIND.fullmatch(at.name) or split_named(at.name)]
+        if not inner or inner[0].parent in folders:
+            return folders
+        folders.append(inner[0].parent)
 
 
 class ImageFinder:
@@ -57,7 +84,7 @@ class _Index:
     @cached_property
     def _endings(self) -> dict[tuple[str, ...], list[Path]]:
         endings = defaultdict(list)
-        for path in find_images(self.folder):
+        for path in dataset_images(self.folder):
             parts = _comparable(str(path.absolute()))
             for start in range(len(parts)):
                 endings[parts[start:]].append(path)
@@ -96,4 +123,4 @@ def _comparable(name: str) -> tuple[str, ...]:
     *folders, file = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
     stem, _, suffix = file.rpartition(".")
     kept = (part for part in folders if part.strip(".") and not _KIND.fullmatch(part))
-    return *kept, stem if f".{suffix}" in {*IMAGE_SUFFIXES, ".txt", ".xml"} else file
+    return *kept, stem if f".{suffix}" in _KNOWN_SUFFIXES else file

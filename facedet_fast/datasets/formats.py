@@ -9,8 +9,18 @@ from facedet_fast.datasets.retinaface import is_retinaface, read_retinaface
 from facedet_fast.datasets.split import files_of_split
 from facedet_fast.datasets.voc import read_voc, voc_files
 from facedet_fast.datasets.wider import read_wider, wider_label_file, wider_root
-from facedet_fast.datasets.yolo import read_yolo_folder, read_yolo_project, yolo_files
-from facedet_fast.datasets.yolo_project import YAML_SUFFIXES, find_settings
+from facedet_fast.datasets.yolo import (
+    read_yolo_folder,
+    read_yolo_list,
+    read_yolo_project,
+    yolo_files,
+)
+from facedet_fast.datasets.yolo_project import (
+    DARKNET_SUFFIX,
+    YAML_SUFFIXES,
+    find_settings,
+    is_image_list,
+)
 from facedet_fast.images import files_in
 
 
@@ -23,8 +33,22 @@ def read_dataset(
 ) -> list[Photograph]:
     """Read WIDER FACE, RetinaFace, COCO, Pascal VOC or YOLO labels, from a file or a folder.
 
-    `images` is needed only where the images are not near the labels. `split` ("train", "val" or
-    "test") chooses where `labels` holds several. `classes` names those that are faces.
+    Args:
+        labels: the file or folder.
+        images: the folder of the images, where they are not near the labels.
+        split: "train", "val" or "test"; chooses where `labels` holds several.
+        classes: the names of those that are faces.
+
+    Returns:
+        One `Photograph` for each image. Only the images' headers are read.
+
+    Raises:
+        OSError: if a file or folder cannot be opened.
+        ValueError: for a malformed label or a missing image, with its file and line.
+
+    Example:
+        >>> [len(one.boxes) for one in read_dataset(Path("export/data.yaml"), split="val")]
+        [2, 0, 1]
     """
     if not labels.exists():
         raise FileNotFoundError(f"{labels}: no such file or folder")
@@ -41,10 +65,12 @@ def read_dataset(
         return read_coco(labels, images, classes)
     if suffix == ".xml":
         return read_voc(labels, [labels], images, classes)
-    if suffix in YAML_SUFFIXES:
+    if suffix in (*YAML_SUFFIXES, DARKNET_SUFFIX):
         return read_yolo_project(labels, images, split, classes)
     if is_retinaface(labels):
         return read_retinaface(labels, images)
+    if is_image_list(labels):
+        return read_yolo_list(labels, images, classes)
     return read_wider(labels, images)
 
 

@@ -26,9 +26,8 @@ def voc_files(root: Path, files: list[Path], split: str) -> list[Path]:
     """Return those of `files` in `split`, by the lists in `ImageSets/Main` or by their folders."""
     lists = {
         name: path
-        for folder in root.glob("**/ImageSets/Main")
-        for path in files_in(folder, ".txt")
-        if (name := split_named(path.stem))
+        for path in files_in(root, ".txt")
+        if path.parts[-3:-1] == ("ImageSets", "Main") and (name := split_named(path.stem))
     }
     if not lists:
         return files_of_split(root, files, split)

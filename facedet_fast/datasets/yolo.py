@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from facedet_fast.datasets.annotations import Annotation, Label, bounding_box, to_photographs
-from facedet_fast.datasets.folders import ImageFinder, enclosing_folders
+from facedet_fast.datasets.folders import ImageFinder, dataset_images, enclosing_folders
 from facedet_fast.datasets.landmarks import five_points, keypoint_layout
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.split import files_of_split
@@ -19,9 +18,10 @@ from facedet_fast.datasets.yolo_project import (
     Pose,
     class_names,
     declared_pose,
-    listed_images,
+    images_of,
     read_settings,
     settings_near,
+    split_sources,
 )
 from facedet_fast.images import files_in, find_images
 
@@ -35,9 +35,9 @@ def yolo_files(folder: Path, images: Path | None) -> list[Path]:
     texts = [path for path in files_in(folder, ".txt") if path.name.lower() not in NAME_LISTS]
     if not texts:
         return []
-    nearest = filter(None, map(find_images, [images] if images else enclosing_folders(folder)))
+    nearest = filter(None, map(dataset_images, [images] if images else enclosing_folders(folder)))
     stems = {path.stem.casefold() for path in next(nearest, [])}
-    return [path for path in texts if path.stem.casefold() in stems or _starts_as_labels(path)]
+    return [path for path in texts if path.stem.casefold() in stems or _is_label_file(path)]
 
 
 def read_yolo_folder(
@@ -61,7 +61,7 @@ def read_yolo_folder(
     pairs += [
         (image, None)
         for parent in beside
-        for image in find_images(parent)
+        for image in dataset_images(parent)
         if image.parent == parent and image.with_suffix("") not in labelled
     ]
     settings = settings or settings_near(files[0].parent) or settings_near(folder)
@@ -71,28 +71,83 @@ def read_yolo_folder(
 def read_yolo_project(
     path: Path, images: Path | None, split: str, classes: Sequence[str] | None
 ) -> list[Photograph]:
-    """Read the data set that the `data.yaml` at `path` describes."""
+    """Read the data set that the `data.yaml` or `obj.data` at `path` describes."""
     settings = read_settings(path)
-    listed = None if images else listed_images(path, settings, split)
-    if listed is None:
+    sources = None if images else split_sources(path, settings, split)
+    if sources is None:
         return read_yolo_folder(path.parent, images, split, classes, settings)
+    return _read_listed(sources, path, settings, classes)
 
-    @cache
-    def labels_of(folder: Path) -> dict[str, Path]:
-        head, found, tail = f"{os.sep}{folder}{os.sep}".rpartition(f"{os.sep}images{os.sep}")
-        folders = [folder, Path(f"{head}{os.sep}labels{os.sep}{tail}"[1:])] if found else [folder]
-        files = (file for at in folders if at.is_dir() for file in at.iterdir())
-        return {file.stem.casefold(): file for file in files if file.suffix.lower() == ".txt"}
 
-    pairs = [(image, labels_of(image.parent).get(image.stem.casefold())) for image in listed]
+def read_yolo_list(
+    path: Path, images: Path | None, classes: Sequence[str] | None
+) -> list[Photograph]:
+    """Read the images that the `train.txt` at `path` lists."""
+    return _read_listed([path], path, settings_near(path.parent), classes, images)
+
+
+def _read_listed(
+    sources: list[Path],
+    project: Path,
+    settings: dict[str, Any],
+    classes: Sequence[str] | None,
+    images: Path | None = None,
+) -> list[Photograph]:
+    listed = [image for source in sources for image in images_of(source, project, settings, images)]
+    label_files = {folder: _label_files_for(folder) for folder in {one.parent for one in listed}}
+    pairs = [(image, label_files[image.parent].get(image.stem.casefold())) for image in listed]
+    if images and not any(labels for _, labels in pairs):  # exported without its images
+        finder = ImageFinder(project.parent, images)
+        files = yolo_files(project.parent, images)
+        by_image = {finder.find([str(file.absolute())], str(file)): file for file in files}
+        pairs = [(image, by_image.get(image)) for image in listed]
     if pairs and not any(labels for _, labels in pairs):
-        raise ValueError(f"{path}: no image has a label file, beside it or in labels/")
-    return _read(pairs, settings, classes, path)
+        raise ValueError(f"{project}: no image has a label file, beside it or in labels/")
+    _check_every_label_has_an_image({*label_files, *filter(Path.is_dir, sources)})
+    return _read(pairs, settings, classes, project)
 
 
-def _starts_as_labels(path: Path) -> bool:
+def _label_files_for(images: Path) -> dict[str, Path]:
+    """Return the text files in the folder `images` and in its `labels` twin, by their stems."""
+    files = (file for at in _label_folders(images) for file in at.iterdir())
+    return {file.stem.casefold(): file for file in files if file.suffix.lower() == ".txt"}
+
+
+def _label_folders(images: Path) -> list[Path]:
+    folders = [images]
+    for name in "images", "JPEGImages":
+        head, found, tail = f"{os.sep}{images}{os.sep}".rpartition(f"{os.sep}{name}{os.sep}")
+        if found:
+            folders.append(Path(f"{head}{os.sep}labels{os.sep}{tail}"[1:]))
+    return [folder for folder in folders if folder.is_dir()]
+
+
+def _check_every_label_has_an_image(folders: set[Path]) -> None:
+    """Or faces would go unscored in silence. An image that a list leaves out is another split's."""
+    for images in sorted(folders):
+        stems = {_stem_below(images, image) for image in find_images(images)}
+        for labels in _label_folders(images):
+            for file in files_in(labels, ".txt"):
+                stem = _stem_below(labels, file)
+                # A labels/ inside `images` is the twin of another of the `folders`.
+                if stem not in stems and "labels" not in stem[:-1] and _is_label_file(file):
+                    raise ValueError(
+                        f"{file}: no image like {file.stem!r} in {images}; "
+                        "restore the image, or remove this label"
+                    )
+
+
+def _stem_below(folder: Path, file: Path) -> tuple[str, ...]:
+    return *file.parts[len(folder.parts) : -1], file.stem.casefold()
+
+
+def _is_label_file(path: Path) -> bool:
+    """Whether a text file starts as labels do, or is an empty one among them."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return len(finite_numbers(file.read(4096).lstrip().split("\n")[0].split()[:5])) == 5
+        start = file.read(4096).lstrip()
+    if not start:
+        return "labels" in path.parts[-3:-1] and path.name.lower() not in NAME_LISTS
+    return len(finite_numbers(start.split("\n")[0].split()[:5])) == 5
 
 
 def _read(

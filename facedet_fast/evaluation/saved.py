@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from facedet_fast.datasets.geometry import read_frame
 from facedet_fast.datasets.photograph import Photograph
 from facedet_fast.datasets.text import numbered_lines
 from facedet_fast.detections import Detections
 from facedet_fast.evaluation.names import PhotographNames
+from facedet_fast.images import read_frame
 
 
 class _Face(msgspec.Struct, gc=False):

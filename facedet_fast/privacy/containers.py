@@ -42,7 +42,8 @@ def separate_jpeg(data: bytes, profile: bytes | None = None) -> Separated:
             kept.append(data[marker.start() : at])
         elif code == 0xE0 and body.startswith(b"JFIF\0"):
             header.append(_segment(code, body[:12] + b"\0\0"))
-            removed += [(_JPEG_NAMES[code], body[14:])] * (len(body) > 14)
+            if thumbnail := body[14:]:
+                removed.append((_JPEG_NAMES[code], thumbnail))
         elif code == 0xEE and body.startswith(b"Adobe"):  # says how the channels are coded
             header.append(_segment(code, body[:12]))
         else:

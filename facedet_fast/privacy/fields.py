@@ -10,8 +10,9 @@ from xml.etree import ElementTree
 
 from PIL import ExifTags, Image, IptcImagePlugin
 
+from facedet_fast.images import open_image
+from facedet_fast.images.opening import DAMAGE
 from facedet_fast.privacy.containers import SEPARATORS
-from facedet_fast.privacy.opening import opened
 from facedet_fast.privacy.profiles import anonymous_profile
 
 # What a field gives away, by its name. The first that fits counts.
@@ -22,7 +23,7 @@ _KINDS = {
     "person": r"artist|author|creator|owner|copyright|rights|by-?line|credit|person|^name$|contact",
     "text": r"comment|description|caption|title|headline|keyword|subject$|(document|file)name",
     "identifier": r"(unique|document|instance)id$",
-    "embedded": r"thumbnail|after the picture|further frames|segment$|^caBX|raw profile",
+    "embedded": r"thumbnail|depth map|after the picture|further frames|segment$|^caBX|raw profile",
 }
 OTHER = "other"
 _IPTC_NAMES = {
@@ -45,6 +46,8 @@ _IPTC_NAMES = {
 _STRUCTURE = {*range(254, 260), 262, 266, 273, 277, 278, 279, 284, 317, 320, 338, 339, 347, 700}
 _STRUCTURE |= {*range(322, 326), 33723, 34675, ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo}
 _READ_BY_PILLOW = "EXIF", "ICC", "PNG text"
+_FULLY_READ_FORMATS = "AVIF", "BMP", "HEIF", "PPM", "TIFF"  # besides those that we take apart
+_HEIF_PARTS = {"thumbnails": "Thumbnails", "depth_images": "Depth maps"}
 _RDF = "{http://www.w3.org/1999/02/22-rdf-syntax-ns#}"
 _Found = Iterator[tuple[str, str, Any]]  # source, name and value
 
@@ -60,8 +63,17 @@ class Field:
 
 
 def list_metadata(path: Path) -> list[Field]:
-    """Return all the metadata of the image at `path`. Kinds other than "other" identify."""
-    with opened(path) as picture:
+    """Return all the metadata of the image at `path`. Kinds other than "other" identify.
+
+    Raises:
+        OSError: if the file cannot be opened.
+        ValueError: if it is not a picture, or is damaged.
+
+    Example:
+        >>> [field.value for field in list_metadata(Path("a.jpg")) if field.kind == "location"]
+        ['-33.860000', '151.200000']
+    """
+    with open_image(path) as picture:
         found = [*_exif(picture), *_iptc(picture), *_texts(picture), *_parts(picture, path)]
     fields = (Field(_kind(name), source, name, _text(value)) for source, name, value in found)
     order = [*_KINDS, OTHER]
@@ -74,7 +86,18 @@ def _kind(name: str) -> str:
 
 
 def _exif(picture: Image.Image) -> _Found:
-    exif = picture.getexif()
+    if picture.format == "PNG":
+        picture.load()  # its metadata may follow its pixels
+    try:
+        # Parsed afresh, because a JPEG is opened in silence with whatever part of it could be.
+        exif = Image.Exif()
+        exif.load(picture.info.get("exif", b""))
+        yield from _exif_tags(picture.getexif())
+    except (*DAMAGE, ValueError, Warning):
+        yield "EXIF", "Unreadable segment", "may hold anything"
+
+
+def _exif_tags(exif: Image.Exif) -> _Found:
     for tag, value in [*exif.items(), *exif.get_ifd(ExifTags.IFD.Exif).items()]:
         name = ExifTags.TAGS.get(tag, f"Tag {tag}")
         if isinstance(value, bytes) and name.startswith("XP"):
@@ -144,8 +167,15 @@ def _parts(picture: Image.Image, path: Path) -> _Found:
     for name, content in separate(path.read_bytes(), None).removed if separate else ():
         if name not in _READ_BY_PILLOW:
             yield "file", name, content if name == "Comment" else f"{len(content):,} bytes"
-    if picture.format in ("MPO", "TIFF") and (further := getattr(picture, "n_frames", 1) - 1):
+    if picture.format in ("HEIF", "MPO", "TIFF") and (
+        further := getattr(picture, "n_frames", 1) - 1
+    ):
         yield "file", "Further frames", further
+    for key, name in _HEIF_PARTS.items():
+        if parts := picture.info.get(key):
+            yield "file", name, len(parts)
+    if not separate and picture.format not in _FULLY_READ_FORMATS:
+        yield "file", "Unexamined segment", f"{picture.format} files can hold more than is listed"
 
 
 def _text(value: Any) -> str:

@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw, ImageFont
 from facedet_fast.detections import Detections
 from facedet_fast.files import write_new_file
 
+_LONGEST_JPEG_SIDE = 65_500  # libjpeg's
 _COLOUR = (0, 255, 64)
 _LEFT, _RIGHT, _NOSE = (255, 48, 48), (0, 160, 255), (255, 224, 0)
 _LANDMARK_COLOURS = _LEFT, _RIGHT, _NOSE, _LEFT, _RIGHT
@@ -34,6 +35,9 @@ def draw_faces(picture: Image.Image, faces: Detections) -> Image.Image:
 
 
 def as_jpeg(picture: Image.Image) -> bytes:
+    """Encode `picture`, or raise `ValueError` if it is too long for the format."""
+    if max(picture.size) > _LONGEST_JPEG_SIDE:
+        raise ValueError(f"a JPEG is at most {_LONGEST_JPEG_SIDE:,} pixels wide and high")
     encoded = io.BytesIO()
     picture.save(encoded, "JPEG", quality=90)
     return encoded.getvalue()

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import base64
 import io
+import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
+
+from facedet_fast.files import create_file, is_stream
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -75,12 +78,15 @@ def render_page(title: str, blocks: Iterable[Block]) -> str:
     return "\n".join(lines)
 
 
+def check_page_name(path: Path | None) -> None:
+    """Refuse a name that is taken, before the work that the page is to report."""
+    if path and os.path.lexists(path) and not is_stream(path):
+        raise ValueError(f"{path}: already exists; give --report a new file name")
+
+
 def write_page(path: Path, title: str, blocks: Iterable[Block]) -> None:
     """Save the page as a new file. Raises `FileExistsError` rather than replace one."""
-    page = render_page(title, blocks).encode(errors="replace")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("xb") as file:
-        file.write(page)
+    create_file(path, render_page(title, blocks).encode(errors="replace"))
 
 
 def _render(block: Block) -> str:

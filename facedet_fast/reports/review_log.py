@@ -1,10 +1,13 @@
 """A log of the boxes that a person should review. It holds coordinates, and never pixels."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from facedet_fast.detections import Detections
+from facedet_fast.files import append_to_file, is_stream
 
 # Either side of the threshold, scores this near it are doubtful.
 _MARGIN = 0.2
@@ -18,14 +21,16 @@ def lowest_logged_score(threshold: float) -> float:
     return max(threshold - _MARGIN, threshold / 2)
 
 
-def open_log(path: Path) -> TextIO:
-    """Open a new file or an earlier log, to add to its end."""
-    if path.is_file():
+@contextmanager
+def open_log(path: Path) -> Iterator[Callable[[str], None]]:
+    """Yield a function that adds whole lines to a new file, or to the end of an earlier log."""
+    if path.is_file() and not is_stream(path):
         with path.open("rb") as file:
             start = file.readline(1 << 16)
         if start and not (start.startswith(b'{"path": ') and b'"reasons": ' in start):
             raise FileExistsError(f"{path} exists, and is not a log of `detect --log`")
-    return path.open("a", encoding="utf-8")
+    with path.open("ab"):  # to fail before the work, and to keep a named pipe open during it
+        yield lambda lines: append_to_file(path, lines.encode())
 
 
 def log_lines(path: Path, size: tuple[int, int], faces: Detections, threshold: float) -> str:

@@ -1,7 +1,10 @@
 import json
+import os
+import shutil
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from facedet_fast.cli import main
 
@@ -100,3 +103,46 @@ def test_progress_goes_to_a_terminal_and_not_into_the_results(monkeypatch, capsy
     out, err = capsys.readouterr()
     assert len(json_lines(out)) == 2
     assert "Photographs" in err
+
+
+def test_detect_and_exif_read_or_name_the_same_pictures(photos, capsys):
+    shutil.copy(Path(__file__).parents[1] / "data/turned.heic", photos / "phone.HIF")
+    with Image.open(photos / "b/one.png") as portrait:
+        portrait.save(photos / "scan.jp2")
+        portrait.save(photos / "download", "JPEG")
+        portrait.save(photos / "camera.CR2", "TIFF")
+    for name in "new.jxl", "notes.txt", "LICENSE":
+        (photos / name).write_text("no pixels")
+    for command in "detect", "exif":
+        assert main([command, "photos", "--json"]) == 1
+        out, err = capsys.readouterr()
+        read = {Path(line["path"]).name: line for line in json_lines(out)}
+        assert set(read) == {"one.JPG", "one.png", "phone.HIF", "scan.jp2", "download"}
+        assert [line.split(": ")[1] for line in err.splitlines()] == [
+            "photos/camera.CR2",
+            "photos/new.jxl",
+        ]
+        assert command == "exif" or all(len(line["faces"]) == 1 for line in read.values())
+
+
+def test_a_drawing_that_fails_is_reported_and_the_rest_go_on(photos, capsys):
+    Image.new("L", (70_000, 1)).save(photos / "a/a-wide.png")
+    for folder in "ab":
+        shutil.copy(photos / "b/one.png", photos / folder / f"{'n' * 251}.png")
+    assert main(["detect", "photos", "--json", "--draw", "drawn"]) == 1
+    out, err = capsys.readouterr()
+    assert len(json_lines(out)) == 5
+    wide, long = err.splitlines()
+    assert "a-wide.png: not drawn: a JPEG is at most 65,500" in wide
+    assert long.endswith("nnn.jpg: File name too long")
+    assert sorted(os.listdir("drawn")) == [f"{'n' * 251}.jpg", "one-2.jpg", "one.jpg"]
+
+
+def test_file_names_stay_text(photos, capsys):
+    name = "a\x1b[2J\n\x9b\u202e\udcff é"
+    shutil.copy(photos / "b/one.png", f"{name}.png")
+    assert main(["detect", f"{name}.png", f"{name}.absent", "--draw", "drawn"]) == 1
+    out, err = capsys.readouterr()
+    shown = r"a\x1b[2J\n\x9b\u202e\udcff é"
+    assert out.splitlines()[0] == f"{shown}.png: 1 face, drawn in drawn/{shown}.jpg"
+    assert err == f"facedet-fast: {shown}.absent: No such file or directory\n"

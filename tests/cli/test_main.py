@@ -1,8 +1,11 @@
 import os
+import re
+import resource
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from PIL import Image
 
 import facedet_fast
@@ -31,3 +34,47 @@ def test_help_does_not_import_torch():
     )
     assert "detect" in result.stdout
     assert "torch" not in [line.split("|")[-1].strip() for line in result.stderr.splitlines()]
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"facedet-fast {facedet_fast.__version__}\n"
+
+
+WRITING_COMMANDS = {
+    "detect photos --draw out": ["one-2.jpg", "one.jpg"],
+    "exif photos --strip out": ["one.JPG", "one.png"],
+    "evaluate labels.txt --report out/page.html": ["page.html"],
+}
+
+
+def written():
+    return sorted(path.name for path in Path("out").rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("command", WRITING_COMMANDS)
+def test_files_are_written_though_the_reader_has_left(monkeypatch, command):
+    Path("labels.txt").write_text("photos/a/one.JPG\n1\n85 55 90 110\n")
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        assert main(command.split()) == 0
+    assert written() == WRITING_COMMANDS[command]
+
+
+@pytest.mark.parametrize("command", WRITING_COMMANDS)
+def test_a_full_disk_leaves_no_file_and_is_reported_by_name(capsys, command):
+    Path("labels.txt").write_text("photos/a/one.JPG\n1\n85 55 90 110\n")
+    assert main(command.replace("out", "warm").split()) == 0  # caches are written on first use
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        status = main(command.split())
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (status, written()) == (1, [])
+    errors = capsys.readouterr().err.splitlines()
+    assert len(errors) == len(WRITING_COMMANDS[command])
+    assert all(re.fullmatch(r"facedet-fast: out/\S+: File too large", line) for line in errors)

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 BOX = [20, 10, 60, 50]
@@ -130,3 +132,60 @@ def test_broken_projects_are_refused(write, faces):
     write("labels/b.txt", LINE)
     with pytest.raises(ValueError, match=r"b\.txt: no image like"):
         faces("labels")
+
+
+@pytest.mark.parametrize("root", ["set", "darknet/data"])
+def test_darknet_lists_and_settings(write, faces, root):
+    for name in "abc":
+        write(f"{root}/obj/{name}.jpg")
+        write(f"{root}/obj/{name}.txt", "0 .5 .5 .1 .1\n1" + LINE[1:])
+    write(f"{root}/obj.names", "person\nface\n")
+    write(f"{root}/train.txt", "data/obj/a.jpg\r\ndata/obj/b.jpg\r\n")
+    write(f"{root}/test.txt", "data/obj/c.jpg")
+    settings = "classes = 2\ntrain  = data/train.txt\n# a note\nvalid=data/test.txt\n"
+    write(f"{root}/obj.data", settings + "names = data/obj.names\nbackup = backup/\n")
+    training = {f"{root}/obj/a.jpg": [BOX], f"{root}/obj/b.jpg": [BOX]}
+    assert faces(f"{root}/train.txt") == faces(f"{root}/obj.data") == faces(root) == training
+    held_out = {f"{root}/obj/c.jpg": [BOX]}
+    assert faces(f"{root}/test.txt") == faces(f"{root}/obj.data", split="val") == held_out
+
+
+def test_a_list_that_was_exported_without_its_images(write, faces):
+    for name in "ab":
+        write(f"photos/{name}.jpg")
+        write(f"set/obj_train_data/{name}.txt", LINE)
+    write("set/train.txt", "data/obj_train_data/a.jpg")
+    assert faces("set/train.txt", "photos") == {"photos/a.jpg": [BOX]}
+
+
+@pytest.mark.parametrize("labels", ["set/data.yaml", "set/labels/val"])
+@pytest.mark.parametrize("linked", ["set/images/val/sub", "set/labels/val/sub", "set/labels"])
+def test_linked_folders_are_read(write, faces, labels, linked):
+    for name in "a", "sub/b":
+        write(f"set/images/val/{name}.jpg")
+        write(f"set/labels/val/{name}.txt", LINE)
+    write("set/data.yaml", "val: images/val\nnames: [face]")
+    Path(linked).symlink_to(Path(linked).rename("elsewhere").absolute())
+    assert list(faces(labels, split="val").values()) == [[BOX], [BOX]]
+
+
+@pytest.mark.parametrize("labels", ["set/data.yaml", "set/labels/val", "set/val.txt"])
+@pytest.mark.parametrize(("orphan", "text"), [("b", LINE), ("sub/b", LINE), ("b", "")])
+def test_a_label_file_without_its_image_is_an_error(write, faces, labels, orphan, text):
+    write("set/images/val/a.jpg")
+    write("set/labels/val/a.txt", LINE)
+    write(f"set/labels/val/{orphan}.txt", text)
+    write("set/data.yaml", "val: images/val\nnames: [face]")
+    write("set/val.txt", "./images/val/a.jpg")
+    with pytest.raises(ValueError, match=r"b\.txt: no image like"):
+        faces(labels, split="val")
+
+
+@pytest.mark.parametrize("labels", ["set/data.yaml", "set/labels"])
+def test_originals_beside_their_exports_are_the_same_photograph(write, faces, labels):
+    write("set/images/a.jpg")
+    for name in "a.CR2", "a.heic", "a.jpg.bak":
+        Path("set/images", name).write_bytes(Path("set/images/a.jpg").read_bytes())
+    write("set/labels/a.txt", LINE)
+    write("set/data.yaml", "train: images\nnames: [face]")
+    assert faces(labels) == {"set/images/a.jpg": [BOX]}

@@ -1,0 +1,85 @@
+"""Opening an image file as it is stored, with errors that name it."""
+
+import io
+import os
+import struct
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from PIL import Image, UnidentifiedImageError
+
+from facedet_fast.images.limits import check_size, our_pixel_limit
+
+# Most are TIFF files, of which Pillow would quietly read only the small preview.
+RAW_SUFFIXES = frozenset(
+    f".{name}"
+    for name in (
+        *("3fr", "arw", "cr2", "cr3", "crw", "dcr", "dng", "erf", "fff", "gpr", "iiq", "k25"),
+        *("kdc", "mef", "mos", "mrw", "nef", "nrw", "orf", "pef", "raf", "raw", "rw2", "rwl"),
+        *("sr2", "srf", "srw", "x3f"),
+    )
+)
+# The ways in which Pillow's parsers fail on bad bytes.
+DAMAGE = (
+    *(OSError, SyntaxError, EOFError, LookupError, TypeError, RuntimeError, ArithmeticError),
+    *(struct.error, zlib.error),
+)
+
+
+@contextmanager
+def open_image(source: str | os.PathLike[str] | bytes, name: str = "") -> Iterator[Image.Image]:
+    """Yield the picture in a file or in encoded bytes, not yet decoded.
+
+    Args:
+        source: a path, or a file's content.
+        name: what errors call it; by default, its path.
+
+    Raises:
+        OSError: if the file cannot be opened.
+        ValueError: if it is no picture or is too large, or for any failure to decode it inside.
+
+    Example:
+        >>> with open_image("a.heic") as picture:
+        ...     print(picture.format)
+    """
+    is_path = isinstance(source, str | os.PathLike)
+    name = name or (os.fsdecode(source) if is_path else "image bytes")
+    with (
+        open(source, "rb") if is_path else io.BytesIO(source) as file,  # type: ignore[arg-type]
+        decoding_errors(name),
+        our_pixel_limit(),
+    ):
+        if os.path.splitext(name)[1].lower() in RAW_SUFFIXES:
+            raise ValueError("cannot read camera raw files; export it as JPEG first")
+        picture = _identify(file if file.seekable() else io.BytesIO(file.read()))
+        check_size(*picture.size)
+        yield picture
+
+
+@contextmanager
+def decoding_errors(name: str) -> Iterator[None]:
+    """Turn the many ways in which Pillow fails on a bad file into a `ValueError` that names it."""
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        raise ValueError(f"{name}: not an image in a format that we read") from error
+    except (ValueError, Image.DecompressionBombError) as error:
+        raise ValueError(f"{name}: {str(error).strip()}") from error
+    except DAMAGE as error:
+        raise ValueError(f"{name}: damaged image ({str(error).strip()})") from error
+
+
+def _identify(file: IO[bytes]) -> Image.Image:
+    try:
+        return Image.open(file)
+    except UnidentifiedImageError as unidentified:
+        # Not registered with Pillow: the import takes 14 ms, and the registry is the host's.
+        from pi_heif import HeifImageFile
+
+        file.seek(0)
+        try:
+            return HeifImageFile(file)
+        except SyntaxError:
+            raise unidentified from None
