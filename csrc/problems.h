@@ -157,22 +157,36 @@ struct Resampling {
   double step;
 };
 
-enum class LayerKind { kRelu, kLinear, kHead, kPool };
+enum class LayerKind { kConv, kMaxPool };
+
+// A layer of a quantized network. Its result is as in Quantization.
+struct Int8Weights {
+  View<const int8_t, 4> weight;    // contiguous [outputs, tap rows, tap columns, inputs]
+  View<const int16_t, 3> factors;  // for 16-bit sums: contiguous [runs, outputs in eights, 2]
+  const float *scale, *residual_scale;
+};
+
+// Stands for the image as a layer's input, and for no layer as its residual.
+constexpr int kNoLayer = -1;
 
 struct Layer {
   LayerKind kind;
-  int source, shortcut;  // earlier layers; -1 is the image, or no shortcut
-  int shortcut_shift;    // 1 if the shortcut has half the resolution
+  int input, residual;  // earlier layers
+  int residual_shift;   // 1 if the residual has half the resolution
   Index channels, kernel, stride, padding;
-  View<float, 5> weight;
-  const float *bias, *scale, *shortcut_scale;  // the scales are for a quantized network
+  Activation activation;  // after the residual is added
+  bool is_output;         // kept whole, as floats, and read by no layer
+  View<float, 5> weight;  // in a float32 network
+  Int8Weights int8;       // in a quantized one
+  const float* bias;
   KeptWeights* kept_weights;
-  View<const float, 2> factors;  // for 16-bit sums
 };
 
-FACEDET_INLINE Index output_side(const Layer& layer, Index input_side) {
-  return (input_side + 2 * layer.padding - layer.kernel + layer.stride) / layer.stride;
-}
+// One size at which the network sees the image. Python's shape inference gives each layer's sides.
+struct Level {
+  Resampling resampling;        // from the level before, or from the image
+  const Index *rows, *columns;  // of each layer's output
+};
 
 // Runs the layers on each level of a pyramid. Only the first layer reads the image: as RGBX bytes
 // if quantized, and else as four floats, each byte * input_scale + input_offset.
@@ -182,10 +196,10 @@ struct NetworkProblem {
   int sum_bits;  // as in Quantization, or 0 for float32
   float input_scale, input_offset;
   Pixels image;
-  const Resampling* levels;  // each from the one before, and the first from the image
+  const Level* levels;
   int level_count;
-  const View<float, 3>* heads;  // contiguous [rows, columns, channels], by level and then by head
-  Index band_pixels;            // how much of the first level to hold at a time
+  const View<float, 3>* outputs;  // contiguous [rows, columns, channels], by level and then layer
+  Index band_pixels;              // how much of the first level to hold at a time
   int threads;
   double* seconds;  // or null; gains each layer's time, and after them that of making the levels
 };
@@ -197,16 +211,30 @@ struct HeadGeometry {
   float lowest, highest;  // the heights of the faces that this head answers for
 };
 
+// A cell holds a logit, its box's centre and sides, and then any number of extra channels.
+constexpr int kBoxChannels = 4, kFirstExtraChannel = 1 + kBoxChannels;
+
+// An extra channel is taken as it is, or as a position from the box's centre, in the box's sides.
+enum class Decoding { kPlain, kBoxX, kBoxY };
+
+struct HeadLayout {
+  float logit_gain, logit_shift;  // a score is sigmoid(logit_gain * logit + logit_shift)
+  const Decoding* extras;
+  int extra_count;
+};
+
 struct FacesProblem {
-  const View<float, 3>* heads;  // contiguous [rows, columns, 5]
+  const View<float, 3>* heads;  // contiguous [rows, columns, channels]
   const HeadGeometry* geometry;
   int head_count;
+  HeadLayout layout;
   float width, height;
   double threshold;
 };
 
 struct Face {
-  float box[4], score;
+  float box[kBoxChannels], score;
+  const float* extras;
 };
 
 }  // namespace facedet

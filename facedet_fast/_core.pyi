@@ -1,5 +1,7 @@
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
+import numpy as np
 from numpy.typing import NDArray
 
 _Array = NDArray[Any]
@@ -109,29 +111,98 @@ def pool2d(
     /,
 ) -> None: ...
 
+class Layer:
+    @staticmethod
+    def max_pool(
+        *, input: int | None, channels: int, kernel: int, stride: int, padding: int, is_output: bool
+    ) -> Layer: ...
+    @staticmethod
+    def conv(
+        *,
+        input: int | None,  # an earlier layer, or None for the image as RGBX
+        channels: int,
+        kernel: int,
+        stride: int,
+        padding: int,
+        is_output: bool,
+        residual: int | None,
+        upsample_residual: bool,
+        relu: bool,
+        weight: NDArray[np.float32] | NDArray[np.int8],  # [channels,kernel,kernel,inputs]
+        bias: NDArray[np.float32],
+        scale: NDArray[np.float32] | None = None,  # this and the rest are for int8
+        residual_scale: NDArray[np.float32] | None = None,
+        factors: NDArray[np.int16] | None = None,  # [runs,channels rounded up to 8,2]
+    ) -> Layer: ...
+
+class Level:
+    def __init__(
+        self,
+        *,
+        rows: int,
+        columns: int,
+        step: float,
+        layer_rows: Sequence[int],
+        layer_columns: Sequence[int],
+    ) -> None: ...
+
 class Network:
     def __init__(
-        self, layers: tuple[tuple, ...], sum_bits: int, input_scale: float, input_offset: float, /
+        self,
+        *,
+        layers: Sequence[Layer],
+        smallest_level: Level,
+        sum_bits: int,
+        input_scale: float,
+        input_offset: float,
     ) -> None: ...
-    def heads(
-        self, image: _Array, levels: tuple, band_pixels: int, threads: int, /
+    def outputs(
+        self, image: _Array, levels: tuple[Level, ...], band_pixels: int, threads: int, /
     ) -> list[_Array]: ...
     def seconds(
-        self, image: _Array, levels: tuple, band_pixels: int, threads: int, /
+        self, image: _Array, levels: tuple[Level, ...], band_pixels: int, threads: int, /
     ) -> list[float]: ...
+
+def resample(image: _Array, level: tuple[int, int, float], threads: int, /) -> _Array: ...
+def sums_bytes_in(bits: int, /) -> bool: ...
+
+class Decoding:
+    PLAIN: ClassVar[Decoding]
+    BOX_X: ClassVar[Decoding]
+    BOX_Y: ClassVar[Decoding]
+
+class HeadGeometry:
+    stride: float
+    centre: float
+    lowest: float
+    highest: float
+    def __init__(
+        self, *, stride: float, centre: float, unit_side: float, lowest: float, highest: float
+    ) -> None: ...
+
+_Faces = tuple[_Array, _Array, _Array]  # boxes [K,4], scores [K] and extras [K,E]
+
+class Decoder:
+    def __init__(
+        self, *, logit_gain: float, logit_shift: float, extras: Sequence[Decoding]
+    ) -> None: ...
+    def decode(
+        self,
+        heads: list[_Array],
+        geometry: Sequence[HeadGeometry],
+        width: float,
+        height: float,
+        threshold: float,
+        /,
+    ) -> _Faces: ...
     def detect(
         self,
+        network: Network,
         image: _Array,
-        levels: tuple,
-        geometry: _Array,
+        levels: tuple[Level, ...],
+        geometry: Sequence[HeadGeometry],
         threshold: float,
         band_pixels: int,
         threads: int,
         /,
-    ) -> tuple[_Array, _Array]: ...
-
-def resample(image: _Array, level: tuple[int, int, float], threads: int, /) -> _Array: ...
-def find_faces(
-    heads: list[_Array], geometry: _Array, width: float, height: float, threshold: float, /
-) -> tuple[_Array, _Array]: ...
-def sums_bytes_in(bits: int, /) -> bool: ...
+    ) -> _Faces: ...

@@ -12,7 +12,7 @@ Work = Callable[[], object]
 _capturing = threading.Lock()
 
 
-class Repeated:
+class CudaGraphRunner:
     """Launches `work` the first time, and replays a graph of it from the second time on.
 
     `work` must launch the same kernels on the same tensors every time, and neither allocate nor

@@ -12,8 +12,7 @@ import torch.nn.functional as F
 
 from facedet_fast.detector.gpu_runner import GpuRunner
 from facedet_fast.detector.networks import load_network
-from facedet_fast.detector.plan import Plan
-from facedet_fast.detector.weights import read_weights
+from facedet_fast.detector.weights import model_of, read_weights
 from facedet_fast.reports.sample import sample_photograph
 
 MODES = {"torch.compile": "default", "torch.compile with CUDA graphs": "reduce-overhead"}
@@ -39,8 +38,8 @@ def test_network(measure, shrink, device, monkeypatch, batch, implementation):
     portrait = torch.tensor(np.array(sample_photograph().resize(size))).permute(2, 0, 1)
     images = [portrait.roll(nth, 2).contiguous().to(device) for nth in range(shrink(batch, 1))]
     weights = read_weights()
-    runner = GpuRunner(Plan.of_weights(weights), "auto", torch.device(device))
-    prepared = [runner.prepare(image, False, lambda *_: 1.0) for image in images]
+    runner = GpuRunner(model_of(weights), weights.tensors, "auto", torch.device(device))
+    prepared = [runner.start(image, False, lambda *_: 1.0, 0.5) for image in images]
     levels = prepared[0].pyramid.levels
     network = load_network(weights).to(device, memory_format=torch.channels_last)
     expected = heads_of(network, torch.float32, levels, images).cpu()

@@ -21,18 +21,18 @@ class Bands {
   // Winograd's cell. Ranges of rows start at its multiples, so that results do not depend on them.
   static constexpr Index kAlignedRows = 4;
 
-  // `heads` receive their layers' rows whole.
-  Bands(Scratch& scratch, const NetworkProblem& problem, const Pixels& image,
-        const View<float, 3>*& heads, Index bands)
+  // `outputs` receive their layers' rows whole.
+  Bands(Scratch& scratch, const NetworkProblem& problem, const Pixels& image, const Level& level,
+        const View<float, 3>*& outputs, Index bands)
       : image(image), problem_(problem), bands_(bands) {
     const int count = problem.layer_count;
     rows_ = scratch.take_zeroed<Rows>(count + 1) + 1;
     rows_[-1] = {image.size[0], image.size[1], 0, 0, 0, 0, 0, nullptr};
     for (int i = 0; i < count; ++i) {
       const Layer& layer = problem.layers[i];
-      const bool bytes = problem.sum_bits && layer.kind != LayerKind::kHead;
-      rows_[i].height = output_side(layer, rows_[layer.source].height);
-      rows_[i].width = output_side(layer, rows_[layer.source].width);
+      const bool bytes = problem.sum_bits && !layer.is_output;
+      rows_[i].height = level.rows[i];
+      rows_[i].width = level.columns[i];
       rows_[i].pixel_pitch = bytes ? layer.channels / 4 : layer.channels;
     }
     // A rehearsal without data finds how many rows each layer holds at most.
@@ -40,8 +40,8 @@ class Bands {
     for (int i = 0; i < count; ++i) {
       Rows& rows = rows_[i];
       rows.top = rows.begin = rows.end = 0;
-      rows.data = problem.layers[i].kind == LayerKind::kHead
-                      ? (heads++)->data
+      rows.data = problem.layers[i].is_output
+                      ? (outputs++)->data
                       : scratch.take<float>(rows.capacity * rows.width * rows.pixel_pitch);
     }
   }
@@ -55,9 +55,9 @@ class Bands {
       Rows& rows = rows_[i];
       Index end = rows.height;
       if (band < bands_ - 1) {
-        const Index reach = rows_[layer.source].end + layer.padding - layer.kernel;
+        const Index reach = rows_[layer.input].end + layer.padding - layer.kernel;
         end = min(end, reach < 0 ? 0 : reach / layer.stride + 1);
-        if (layer.shortcut >= 0) end = min(end, rows_[layer.shortcut].end << layer.shortcut_shift);
+        if (layer.residual >= 0) end = min(end, rows_[layer.residual].end << layer.residual_shift);
         end -= end % kAlignedRows;
       }
       rows.begin = rows.end;
@@ -72,13 +72,13 @@ class Bands {
 
  private:
   void drop_used_rows(int source) {
-    if (problem_.layers[source].kind == LayerKind::kHead) return;
+    if (problem_.layers[source].is_output) return;
     Rows& rows = rows_[source];
     Index needed = rows.end;
     for (int i = source + 1; i < problem_.layer_count; ++i) {
       const Layer& layer = problem_.layers[i];
-      if (layer.source == source) needed = min(needed, rows_[i].end * layer.stride - layer.padding);
-      if (layer.shortcut == source) needed = min(needed, rows_[i].end >> layer.shortcut_shift);
+      if (layer.input == source) needed = min(needed, rows_[i].end * layer.stride - layer.padding);
+      if (layer.residual == source) needed = min(needed, rows_[i].end >> layer.residual_shift);
     }
     if (needed <= rows.top) return;
     if (rows.data) {

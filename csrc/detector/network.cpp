@@ -20,6 +20,19 @@ Image<float> image_of(const Rows& rows, Index begin, Index end, Index channels) 
   return interleaved(rows.row(begin), 1, channels, end - begin, rows.width, rows.pixel_pitch);
 }
 
+// The GEMM reads four weights, or two factors, as one element.
+View<float, 5> as_words(const View<const int8_t, 4>& weight) {
+  const auto& [data, size, stride] = weight;
+  return {reinterpret_cast<float*>(const_cast<int8_t*>(data)),
+          {1, size[0], size[3] / 4, size[1], size[2]},
+          {0, stride[0] / 4, 1, stride[1] / 4, stride[2] / 4}};
+}
+
+View<const float, 2> as_words(const View<const int16_t, 3>& factors) {
+  const auto& [data, size, stride] = factors;
+  return {reinterpret_cast<const float*>(data), {size[0], size[1]}, {size[1], 1}};
+}
+
 // `first_row` is that of the input under the first tap of the output's first row.
 void max_pool(const Layer& layer, const Image<float>& output, const Image<float>& input,
               Index first_row) {
@@ -37,12 +50,12 @@ void max_pool(const Layer& layer, const Image<float>& output, const Image<float>
 
 void add_shortcut(const Layer& layer, const Rows& output, const Rows& shortcut, Range range) {
   const Index channels = layer.channels;
-  const float floor = layer.kind == LayerKind::kRelu ? 0 : -kInfinity<float>;
+  const float floor = layer.activation == Activation::kRelu ? 0 : -kInfinity<float>;
   for (Index y = range.first; y < range.first + range.count; ++y) {
     for (Index x = 0; x < output.width; ++x) {
       float* __restrict to = output.row(y) + x * channels;
       const float* from =
-          shortcut.row(y >> layer.shortcut_shift) + (x >> layer.shortcut_shift) * channels;
+          shortcut.row(y >> layer.residual_shift) + (x >> layer.residual_shift) * channels;
       for (Index c = 0; c < channels; ++c) to[c] = max(to[c] + from[c], floor);
     }
   }
@@ -55,31 +68,31 @@ void run_rows(const NetworkProblem& network, const Bands& bands, int nth, const 
   ConvProblem<float> conv{};
   conv.output = image_of(bands[nth], range.first, range.first + range.count, layer.channels);
   conv.input = image_of(source, source.top, source.end, source.pixel_pitch);
-  if (layer.kind == LayerKind::kPool) return max_pool(layer, conv.output, conv.input, first_row);
-  conv.weight = layer.weight;
+  if (layer.kind == LayerKind::kMaxPool) return max_pool(layer, conv.output, conv.input, first_row);
+  conv.weight = network.sum_bits ? as_words(layer.int8.weight) : layer.weight;
   conv.kept_weights = layer.kept_weights;
   conv.bias = layer.bias;
   conv.rows = {layer.stride, first_row, 1, nullptr};
   conv.columns = {layer.stride, -layer.padding, 1, nullptr};
   conv.threads = 1;
-  const Rows* shortcut = layer.shortcut >= 0 ? &bands[layer.shortcut] : nullptr;
+  const Rows* shortcut = layer.residual >= 0 ? &bands[layer.residual] : nullptr;
   if (network.sum_bits) {
     Quantization quantization{};
     quantization.sum_bits = network.sum_bits;
-    quantization.factors = layer.factors;
-    quantization.scale = layer.scale;
-    quantization.to_floats = layer.kind == LayerKind::kHead;
+    quantization.factors = as_words(layer.int8.factors);
+    quantization.scale = layer.int8.scale;
+    quantization.to_floats = layer.is_output;
     if (shortcut) {
       quantization.shortcut = image_of(*shortcut, shortcut->top, shortcut->end, layer.channels);
-      quantization.shortcut_scale = layer.shortcut_scale;
-      quantization.shortcut_row = range.first - (shortcut->top << layer.shortcut_shift);
-      quantization.shortcut_shift = layer.shortcut_shift;
+      quantization.shortcut_scale = layer.int8.residual_scale;
+      quantization.shortcut_row = range.first - (shortcut->top << layer.residual_shift);
+      quantization.shortcut_shift = layer.residual_shift;
     }
     conv.quantization = &quantization;
     return conv2d(conv);
   }
   conv.allow_winograd = true;
-  if (layer.kind == LayerKind::kRelu && !shortcut) conv.activation = Activation::kRelu;
+  if (layer.activation == Activation::kRelu && !shortcut) conv.activation = Activation::kRelu;
   conv2d(conv);
   if (shortcut) add_shortcut(layer, bands[nth], *shortcut, range);
 }
@@ -132,7 +145,7 @@ void run_layer(const NetworkProblem& network, const Bands* levels, int nth) {
       if (nth == 0) {
         run_first_layer(network, *bands, mine);
       } else {
-        run_rows(network, *bands, nth, (*bands)[layer.source], mine);
+        run_rows(network, *bands, nth, (*bands)[layer.input], mine);
       }
     }
   });
@@ -165,21 +178,21 @@ class Stopwatch {
 
 void run_network(const NetworkProblem& network) {
   if (network.level_count == 0) return;
-  const Index bands =
-      ceil_div(network.levels[0].rows * network.levels[0].columns, network.band_pixels);
+  const Resampling& first = network.levels[0].resampling;
+  const Index bands = ceil_div(first.rows * first.columns, network.band_pixels);
   Stopwatch stopwatch(network.seconds);
   Scratch scratch;
   Bands* levels = scratch.take<Bands>(network.level_count);
   Pixels image = network.image;
-  const View<float, 3>* heads = network.heads;
+  const View<float, 3>* outputs = network.outputs;
   for (int i = 0; i < network.level_count; ++i) {
-    const auto [rows, columns, step] = network.levels[i];
+    const auto [rows, columns, step] = network.levels[i].resampling;
     if (step != 1 || rows != image.size[0] || columns != image.size[1]) {
       uint32_t* words = scratch.take<uint32_t>(rows * columns);
-      resample(image, network.levels[i], words, network.threads);
+      resample(image, network.levels[i].resampling, words, network.threads);
       image = {reinterpret_cast<uint8_t*>(words), {rows, columns, 3}, {4 * columns, 4, 1}};
     }
-    new (levels + i) Bands(scratch, network, image, heads, bands);
+    new (levels + i) Bands(scratch, network, image, network.levels[i], outputs, bands);
   }
   for (Index band = 0; band < bands; ++band) {
     for (int i = 0; i < network.level_count; ++i) levels[i].advance_to(band);

@@ -3,42 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, cast, get_args, overload
-
-import numpy as np
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_args, overload
 
 from facedet_fast.detections import Detections
-from facedet_fast.detector.cpu_runner import CpuRunner, Precision
-from facedet_fast.detector.plan import Plan
-from facedet_fast.detector.pyramid import SMALLEST_FACE
-from facedet_fast.detector.weights import SINGLE_STAGE, WeightsSource, read_weights
-from facedet_fast.detector.workers import kernel_threads, map_in_order
-from facedet_fast.images import (
-    MAX_PIXELS,
-    ImageSource,
-    is_tensor,
-    load_pixels,
-    read_repeated_pictures,
-)
+from facedet_fast.detector.cpu_runner import CpuRunner
+from facedet_fast.detector.model import SingleStageModel, WindowModel
+from facedet_fast.detector.weights import Weights, WeightsSource, model_of, read_weights
+from facedet_fast.detector.workers import map_in_order
+from facedet_fast.graph.cpu import Precision, sum_bits_for
+from facedet_fast.images import MAX_PIXELS, ImageSource, is_tensor, read_repeated_pictures
 from facedet_fast.ops.runtime import get_instruction_set
 
 if TYPE_CHECKING:
     import torch
 
-    from facedet_fast.detector.gpu_runner import GpuRunner
-
-# Chosen on the photographs held out from training: docs/model-card.md has the figures.
-_THRESHOLD = 0.65
-_WINDOW_THRESHOLD, _WINDOW_MIN_FACE = 0.5, 40
+Started = TypeVar("Started")
 
 
-class Runner(Protocol):
+class Runner(Protocol[Started]):
+    """A model on a device. The work on an image is split, so that a GPU can take batches."""
+
     precision: str
 
-    def detect(
-        self, pixels: np.ndarray, step: float, threshold: float, threads: int
-    ) -> tuple[np.ndarray, np.ndarray]: ...
+    def start(
+        self, image: ImageSource, bgr: bool, step_for: Callable[[int, int], float], threshold: float
+    ) -> Started:
+        """Do what can be done for one image alone, on any thread.
+
+        The image is first reduced by `step_for` its height and width.
+        """
+
+    def finish(self, started: Iterable[Started]) -> Iterable[Detections]:
+        """Give each image's faces as NumPy arrays, in order, on the caller's thread."""
 
 
 class Detector:
@@ -48,12 +45,21 @@ class Detector:
         weights: a file written by `facedet-fast train`, or "window" for the sliding-window model.
             By default, the shipped single-stage model.
         device: "cpu", "cuda" or "cuda:N". A GPU takes a list of images in batches.
-        threshold: only faces that score above it are returned: by default 0.65, or 0.5 for a
-            window model.
-        min_face: the height in pixels of the smallest face to look for: by default 12, or 40 for a
-            window model. Doubling it quarters the network's work.
+        threshold: only faces that score above it are returned. By default, the weights' own.
+        min_face: the height in pixels of the smallest face to look for. By default, the weights'
+            own: 12, or 40 for a window model. Doubling it quarters the network's work.
         precision: "auto" is "int8" where the CPU has the instructions, "float16" on a GPU, and
             else "float32".
+
+    Raises:
+        FileNotFoundError: there is no such weights file.
+        ValueError: the file is damaged or foreign, or a setting is out of range or cannot run here.
+
+    Example:
+        >>> import numpy as np
+        >>> faces = Detector()(np.zeros((480, 640, 3), np.uint8))
+        >>> faces.boxes.shape
+        (0, 4)
     """
 
     def __init__(
@@ -70,24 +76,15 @@ class Detector:
         if precision not in get_args(Precision):
             raise ValueError(f"precision must be one of {get_args(Precision)}, got {precision!r}")
         self._weights = read_weights(weights)
-        # The height to which the first level brings a face of `min_face`.
-        self._native_face, default_min_face = SMALLEST_FACE, SMALLEST_FACE
-        default_threshold = _THRESHOLD
-        if self._weights.architecture != SINGLE_STAGE:
-            from facedet_fast.windows.networks import FACE_HEIGHT
-
-            self._native_face, default_min_face = FACE_HEIGHT, _WINDOW_MIN_FACE
-            default_threshold = _WINDOW_THRESHOLD
-        lowest = self._native_face // 2
+        self._model = model_of(self._weights)
+        lowest = self._model.smallest_face // 2
         if min_face is not None and not lowest <= min_face < math.inf:
             raise ValueError(f"min_face must be at least {lowest} pixels, got {min_face}")
         self.device = str(device)
-        self.threshold = default_threshold if threshold is None else threshold
-        self.min_face = default_min_face if min_face is None else min_face
+        self.threshold = self._model.threshold if threshold is None else threshold
+        self.min_face = self._model.min_face if min_face is None else min_face
         self._precision = precision
-        on_cpu = self.device.partition(":")[0] == "cpu"
-        self._batches = self._weights.architecture == SINGLE_STAGE and not on_cpu
-        self._runners: dict[str, Runner | GpuRunner] = {}
+        self._runners: dict[str, Runner] = {}
         self._runner()  # so that faulty weights are reported here
 
     @property
@@ -104,15 +101,23 @@ class Detector:
     def __call__(self, image: Any, *, bgr: bool = False) -> Detections | list[Detections]:
         """Return the faces in `image`, or in each of a list of images, best first.
 
-        An image is a path, encoded bytes, a PIL image, an RGB or grey array (HWC) or a tensor
-        (CHW), of uint8, uint16 or floats in [0, 1]. Pass `bgr=True` for OpenCV's frames.
+        Args:
+            image: a path, encoded bytes, a PIL image, an RGB or grey array (HWC) or a tensor (CHW),
+                of uint8, uint16 or floats in [0, 1].
+            bgr: whether arrays and tensors have OpenCV's order of channels.
 
-        Boxes are xyxy in the upright image's pixels. Boxes and scores are NumPy arrays, except
-        that a tensor gives tensors on its own device.
+        Returns:
+            Boxes, scores and landmarks in the upright image's pixels. They are NumPy arrays, except
+            that a tensor gives tensors on its own device.
+
+        Raises:
+            OSError, TypeError, ValueError: an image cannot be read, or is too large.
         """
         if isinstance(image, list | tuple):
             return self._detect_all(image, bgr)
-        return self._detect_all([image], bgr)[0] if self._batches else self._detect(image, bgr)
+        runner = self._runner()
+        (faces,) = runner.finish([runner.start(image, bgr, self._step_for, self.threshold)])
+        return _as_kind_of(image, faces)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runners": {}}  # they are packed for this machine
@@ -121,58 +126,59 @@ class Detector:
         read_repeated_pictures(images)
         # A worker thread would read a CUDA tensor on its own stream, perhaps before it is written.
         each = map if any(is_tensor(one) and one.is_cuda for one in images) else map_in_order
-        if not self._batches:
-            return list(each(lambda one: self._detect(one, bgr), images))
-        runner = cast("GpuRunner", self._runner())
-        prepared = each(lambda one: runner.prepare(one, bgr, self._step_for), images)
-        return list(map(_as_kind_of, images, runner.detect_all(prepared, self.threshold)))
-
-    def _detect(self, image: ImageSource, bgr: bool) -> Detections:
-        pixels = load_pixels(image, bgr=bgr)
-        step = self._step_for(pixels.shape[0], pixels.shape[1])
-        runner = cast("Runner", self._runner())
-        return _as_kind_of(image, runner.detect(pixels, step, self.threshold, kernel_threads()))
+        runner = self._runner()
+        started = each(lambda one: runner.start(one, bgr, self._step_for, self.threshold), images)
+        found = runner.finish(started)
+        return [_as_kind_of(image, faces) for image, faces in zip(images, found, strict=True)]
 
     def _step_for(self, height: int, width: int) -> float:
-        step = self.min_face / self._native_face
-        if height * width > MAX_PIXELS * step**2:
+        step = self.min_face / self._model.smallest_face
+        if height * width > MAX_PIXELS * step * step:
             raise ValueError(
                 f"min_face={self.min_face} would enlarge this {width}x{height} image past the "
                 f"limit of {MAX_PIXELS:,} pixels"
             )
         return step
 
-    def _runner(self) -> Runner | GpuRunner:
+    def _runner(self) -> Runner:
         instruction_set = get_instruction_set()
         if instruction_set not in self._runners:
-            self._runners[instruction_set] = self._new_runner()
+            runner = _new_runner(self._model, self._weights, self.device, self._precision)
+            self._runners[instruction_set] = runner
         return self._runners[instruction_set]
 
-    def _new_runner(self) -> Runner | GpuRunner:
-        weights = self._weights
-        if weights.architecture == SINGLE_STAGE and not self._batches:
-            return CpuRunner(Plan.of_weights(weights), self._precision)
-        if self._precision == "int8":
-            raise ValueError('precision="int8" needs the single-stage model on the CPU')
-        from facedet_fast.detector.devices import checked_device
 
-        device = checked_device(self.device)
-        if self._batches:
-            from facedet_fast.ops.backends.gpu import check_triton
+def _new_runner(
+    model: SingleStageModel | WindowModel, weights: Weights, device: str, precision: Precision
+) -> Runner:
+    """Only the runner that is chosen is imported: the others need torch, or Triton."""
+    if isinstance(model, SingleStageModel) and device.partition(":")[0] == "cpu":
+        sum_bits_for(model.graph, precision)  # a precision that cannot run is not the file's fault
+        with weights.blamed():
+            return CpuRunner(model, weights.tensors, precision)
+    if precision == "int8":
+        raise ValueError('precision="int8" needs the single-stage model on the CPU')
+    from facedet_fast.detector.devices import checked_device
 
-            check_triton()
-            from facedet_fast.detector.gpu_runner import GpuRunner
-
-            return GpuRunner(Plan.of_weights(weights), self._precision, device)
+    torch_device = checked_device(device)
+    if isinstance(model, WindowModel):
         from facedet_fast.detector.networks import load_network
         from facedet_fast.windows.runner import WindowRunner
 
-        return WindowRunner(load_network(weights), device)
+        return WindowRunner(load_network(weights), model.even_support, torch_device)
+    from facedet_fast.ops.backends.gpu import check_triton
+
+    check_triton()
+    from facedet_fast.detector.gpu_runner import GpuRunner
+
+    with weights.blamed():
+        return GpuRunner(model, weights.tensors, precision, torch_device)
 
 
-def _as_kind_of(image: ImageSource, found: tuple[np.ndarray, np.ndarray]) -> Detections:
+def _as_kind_of(image: ImageSource, faces: Detections) -> Detections:
     if not is_tensor(image):
-        return Detections(*found)
+        return faces
     import torch
 
-    return Detections(*(torch.from_numpy(array).to(image.device) for array in found))
+    arrays = {name: array for name, array in vars(faces).items() if array is not None}
+    return Detections(**{name: torch.from_numpy(a).to(image.device) for name, a in arrays.items()})

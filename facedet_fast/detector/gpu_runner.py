@@ -1,8 +1,8 @@
-"""A plan on a GPU: images are batched by size, and their heads come back to be decoded."""
+"""A single-stage model on a GPU: images go in batches of one size, and the host decodes."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -11,11 +11,15 @@ import torch
 from torch import Tensor
 
 from facedet_fast import _core
-from facedet_fast.detector.cpu_runner import Precision
-from facedet_fast.detector.gpu_network import GpuNetwork, Workspace, split_heads
-from facedet_fast.detector.plan import Plan
-from facedet_fast.detector.pyramid import Level, Pyramid, pyramid_for
+from facedet_fast.detections import Detections
+from facedet_fast.detector.head import Decoder
+from facedet_fast.detector.model import SingleStageModel
+from facedet_fast.detector.pyramid import Pyramid, pyramid_for
 from facedet_fast.detector.workers import kernel_threads
+from facedet_fast.graph import Level
+from facedet_fast.graph.cpu import Precision
+from facedet_fast.graph.folding import fold
+from facedet_fast.graph.gpu import GpuNetwork, Workspace, split_outputs
 from facedet_fast.images import ImageSource, is_tensor, load_pixels
 
 # The most that a batch holds: 54 images of 640x480. A larger image goes alone, and nothing of its
@@ -23,8 +27,6 @@ from facedet_fast.images import ImageSource, is_tensor, load_pixels
 BATCH_PIXELS = 1 << 24
 # Shapes of batch whose launches or graphs are remembered. They share their memory.
 KEPT_PASSES = 32
-
-Faces = tuple[np.ndarray, np.ndarray]  # boxes and scores
 
 
 class Prepared(NamedTuple):
@@ -34,28 +36,37 @@ class Prepared(NamedTuple):
     pyramid: Pyramid
     width: int
     height: int
+    threshold: float
 
 
 class GpuRunner:
-    """Runs on the calling thread's stream. `device` may be the CPU, in Triton's interpreter."""
+    """A `Runner` on the calling thread's stream. In Triton's interpreter, `device` is the CPU."""
 
-    def __init__(self, plan: Plan, precision: Precision, device: torch.device) -> None:
+    def __init__(
+        self,
+        model: SingleStageModel,
+        tensors: Mapping[str, np.ndarray],
+        precision: Precision,
+        device: torch.device,
+    ) -> None:
         self._on_gpu = device.type == "cuda"
         if self._on_gpu and device.index is None:  # each thread has its own current device
             device = torch.device("cuda", torch.cuda.current_device())
         self.precision = "float32" if precision == "float32" else "float16"
-        self._device = device
-        self._heads = tuple(plan.grids[name] for name in plan.heads)
-        self._network = GpuNetwork(plan, getattr(torch, self.precision), device)
+        self._model, self._device = model, device
+        self._decoder = Decoder(model.outputs, model.calibration)
+        self.network = GpuNetwork(
+            fold(model.graph, tensors), getattr(torch, self.precision), device
+        )
         self._workspace = Workspace(device)
-        new_pass = partial(self._network.new_pass, workspace=self._workspace)
+        new_pass = partial(self.network.new_pass, workspace=self._workspace)
         self._kept_pass = lru_cache(KEPT_PASSES)(new_pass)
         self._lock = threading.Lock()  # while it is free, nothing on the device uses the workspace
 
-    def prepare(
-        self, image: ImageSource, bgr: bool, step_for: Callable[[int, int], float]
+    def start(
+        self, image: ImageSource, bgr: bool, step_for: Callable[[int, int], float], threshold: float
     ) -> Prepared:
-        """Do the host's share of the work. `step_for` a height and width is the first level's."""
+        """Do the host's share of the work."""
         pixels: np.ndarray | Tensor
         if is_tensor(image) and (image.dtype, image.device.type) == (
             torch.uint8,
@@ -66,17 +77,17 @@ class GpuRunner:
             pixels = load_pixels(image, bgr=bgr)
         height, width = pixels.shape[:2]
         step = step_for(height, width)
-        pyramid = pyramid_for(height, width, step, self._heads)
+        pyramid = pyramid_for(self._model, height, width, step)
         # At a step of 1, `resample` still packs strided pixels faster than NumPy does.
         is_ready = step == 1 and (isinstance(pixels, Tensor) or pixels.flags.c_contiguous)
         if pyramid.levels and not is_ready:
             on_host = pixels.cpu().numpy() if isinstance(pixels, Tensor) else pixels
             pixels = _core.resample(on_host, pyramid.levels[0], kernel_threads())
-        return Prepared(pixels, pyramid, width, height)
+        return Prepared(pixels, pyramid, width, height, threshold)
 
-    def detect_all(self, images: Iterable[Prepared], threshold: float) -> Iterator[Faces]:
+    def finish(self, started: Iterable[Prepared]) -> Iterator[Detections]:
         """Yield the faces in each image, in order. Only a batch's worth is held at a time."""
-        for held in _handfuls(images):
+        for held in _handfuls(started):
             alike = defaultdict(list)
             for nth, image in enumerate(held):
                 on_device = isinstance(image.pixels, Tensor)
@@ -85,13 +96,11 @@ class GpuRunner:
             for members in alike.values():
                 heads = self.heads([held[nth] for nth in members])
                 for row, nth in enumerate(members):
-                    _, pyramid, width, height = held[nth]
-                    own = [head[row] for head in heads]
-                    found[nth] = _core.find_faces(own, pyramid.geometry, width, height, threshold)
+                    found[nth] = self._decode([head[row] for head in heads], held[nth])
             yield from (found[nth] for nth in range(len(held)))
 
     def heads(self, batch: Sequence[Prepared]) -> list[np.ndarray]:
-        """Return [B,rows,columns,5] by level and then by head, for images of one size and kind."""
+        """Return [B,rows,columns,channels] by level and head, for images of one size and kind."""
         levels = batch[0].pyramid.levels
         if not levels:
             return []
@@ -106,6 +115,11 @@ class GpuRunner:
                         torch.cuda.current_stream().synchronize()
         return [head.numpy() for head in heads]
 
+    def _decode(self, heads: list[np.ndarray], image: Prepared) -> Detections:
+        _, pyramid, width, height, threshold = image
+        found = self._decoder.native.decode(heads, pyramid.geometry, width, height, threshold)
+        return self._decoder.detections(*found)
+
     def _staged(self, images: list) -> Tensor | list[Tensor]:
         if isinstance(images[0], Tensor):
             return images
@@ -119,7 +133,7 @@ class GpuRunner:
             workspace, forward = self._workspace, self._kept_pass(len(pixels), levels)
         else:
             workspace = Workspace(self._device)
-            forward = self._network.new_pass(len(pixels), levels, workspace)
+            forward = self.network.new_pass(len(pixels), levels, workspace)
         if isinstance(pixels, list):
             torch.stack(pixels, out=forward.pixels)
         elif pixels.shape == forward.pixels.shape:
@@ -129,7 +143,7 @@ class GpuRunner:
             forward.pixels.copy_(words.copy_(pixels, non_blocking=True)[..., :3])
         forward.run()
         flat = self._pinned(forward.flat.shape, torch.float32)
-        return split_heads(flat.copy_(forward.flat, non_blocking=True), forward.head_shapes)
+        return split_outputs(flat.copy_(forward.flat, non_blocking=True), forward.output_shapes)
 
     def _pinned(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
         """The call's own buffer. torch recycles it only when the copies that use it have ended."""

@@ -1,8 +1,9 @@
-"""The one description of a single-stage network: torch, the CPU and the GPU all run this list."""
+"""Until training has moved."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from facedet_fast.graph import Grid as Grid
 
 IMAGE = "image"
 # The first layer reads RGB from 0 to 255 as (pixel - PIXEL_MEAN) / PIXEL_SCALE.
@@ -36,24 +37,6 @@ class Layer:
     @property
     def padding(self) -> int:
         return self.kernel // 2 if self.kernel % 2 else 0
-
-
-class Grid(NamedTuple):
-    """Cell i of a layer's output is centred at `centre + i * stride` in the image."""
-
-    channels: int
-    stride: int
-    centre: float
-
-
-def grids(layers: Sequence[Layer]) -> dict[str, Grid]:
-    """Return the grid of the image and of each layer, by name."""
-    found = {IMAGE: Grid(3, 1, 0.5)}
-    for layer in layers:
-        _, stride, centre = found[layer.source]
-        shift = (layer.kernel - 1) / 2 - layer.padding
-        found[layer.name] = Grid(layer.channels, stride * layer.stride, centre + shift * stride)
-    return found
 
 
 def residual_block(name: str, source: str, channels: int) -> list[Layer]:

@@ -3,29 +3,36 @@
 import torch
 from torch import nn
 
-from facedet_fast.detector.layers import Layer
+from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.detector.single_stage import SingleStageNetwork
-from facedet_fast.detector.weights import SINGLE_STAGE, Weights, WeightsSource, read_weights
+from facedet_fast.detector.weights import Weights, WeightsSource, model_of, read_weights
+from facedet_fast.graph.folding import ACTIVATION_MAX, check_finite, fold
 from facedet_fast.windows.networks import WINDOW_NETWORKS
 
 
 def load_network(source: WeightsSource | Weights = None) -> nn.Module:
-    """Return the torch module of a weights file or of a shipped model's name, in eval mode."""
+    """Return the torch module of a weights file or of a shipped model's name, in eval mode.
+
+    Raises:
+        FileNotFoundError, ValueError: naming the file and what is wrong with it.
+    """
     weights = source if isinstance(source, Weights) else read_weights(source)
-    state = {
-        name: torch.tensor(value)
-        for name, value in weights.tensors.items()
-        if not name.endswith(".ceiling")
-    }
-    try:
-        # Initialising a network draws random numbers, which would disturb a seeded caller.
-        with torch.random.fork_rng(devices=[]):
-            if weights.architecture == SINGLE_STAGE:
-                layers = [Layer(**fields) for fields in weights.header["layers"]]
-                network: nn.Module = SingleStageNetwork(layers)
-            else:
-                network = WINDOW_NETWORKS[weights.architecture]()
-        network.load_state_dict(state)
-    except (KeyError, RuntimeError, TypeError) as error:
-        raise weights.misfit(error) from error
+    model = model_of(weights)
+    # Initialising a network draws random numbers, which would disturb a seeded caller.
+    with weights.blamed(), torch.random.fork_rng(devices=[]):
+        if isinstance(model, SingleStageModel):
+            fold(model.graph, weights.tensors)  # only tensors that the file holds are allocated
+            network: nn.Module = SingleStageNetwork(model)
+        else:
+            network = WINDOW_NETWORKS[model.architecture]()
+        state = {}
+        for name, value in weights.tensors.items():
+            if name.endswith(".running_var") and (value < 0).any():
+                raise ValueError(f"{name!r} has a negative variance")
+            if not name.endswith(f".{ACTIVATION_MAX}"):
+                state[name] = torch.tensor(check_finite(name, value))
+        try:
+            network.load_state_dict(state)
+        except RuntimeError as error:
+            raise ValueError(error) from error
     return network.eval()

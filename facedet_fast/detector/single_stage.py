@@ -1,71 +1,93 @@
-"""The single-stage network as a plain PyTorch module: what trains, and what plans must equal."""
+"""A single-stage model in plain PyTorch: the module that trains, and the decoding of its heads."""
 
-from collections import OrderedDict
-from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from facedet_fast.detector.layers import (
-    BOX_STRIDES,
-    IMAGE,
-    PIXEL_MEAN,
-    PIXEL_SCALE,
-    Grid,
-    Layer,
-    grids,
-)
+from facedet_fast.detector.head import BASIC_OUTPUTS, BOX_STRIDES, EXTRA_OUTPUTS, extra_channels
+from facedet_fast.detector.model import SingleStageModel
+from facedet_fast.graph import Grid
+from facedet_fast.graph.module import GraphModule
 
 # Nearly every cell is background, so training starts there.
 _INITIAL_LOGIT = -4.5
 
 
-class SingleStageNetwork(nn.Module):
-    """RGB [B,3,H,W] from 0 to 255 -> one [B,5,rows,columns] for each head."""
+class SingleStageNetwork(GraphModule):
+    """RGB [B,3,H,W] from 0 to 255 -> one [B,channels,rows,columns] for each of `heads`.
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        super().__init__()
-        self.layers = list(layers)
-        self.grids = grids(layers)
-        self.heads = [layer.name for layer in layers if layer.kind == "head"]
-        for layer in layers:
-            self.add_module(layer.name, _module(layer, self.grids[layer.source].channels))
+    Example:
+        >>> from facedet_fast.detector.architecture import default_model
+        >>> network = SingleStageNetwork(default_model()).with_output("landmarks").eval()
+        >>> [tuple(head.shape) for head in network(torch.zeros(1, 3, 64, 64))]
+        [(1, 15, 4, 4), (1, 15, 8, 8)]
+    """
 
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        features = self.features(pixels)
-        return [features[name] for name in self.heads]
+    def __init__(self, model: SingleStageModel) -> None:
+        if isinstance(model, list):  # until training has moved
+            from dataclasses import asdict
 
-    def features(self, pixels: Tensor) -> dict[str, Tensor]:
-        """Return the output of every layer, by name."""
-        found = {IMAGE: (pixels - PIXEL_MEAN) / PIXEL_SCALE}
-        for layer in self.layers:
-            result = self.get_submodule(layer.name)(found[layer.source])
-            if layer.shortcut:
-                shortcut = found[layer.shortcut]
-                if self.grids[layer.shortcut].stride != self.grids[layer.name].stride:
-                    shortcut = F.interpolate(shortcut, scale_factor=2)
-                result = result + shortcut[..., : result.shape[2], : result.shape[3]]
-            found[layer.name] = result.relu_() if layer.kind == "relu" else result
-        return found
+            from facedet_fast.detector.plan import Plan
+
+            model = Plan.of([asdict(layer) for layer in model], {})[0]
+        super().__init__(model.graph)
+        self.model = model
+        self.grids, self.heads = model.graph.grids, model.graph.outputs
+        for name in self.heads:
+            self._initialize_head(self.get_submodule(name))
+
+    @property
+    def layers(self) -> Any:  # until training has moved
+        from facedet_fast.detector.layers import Layer
+
+        def old(n: Any) -> Any:
+            kind: Any = "pool"
+            if hasattr(n, "channels"):
+                kind = "head" if n.name in self.heads else "relu" if n.activation else "linear"
+            channels, residual = self.grids[n.name].channels, getattr(n, "residual", None)
+            return Layer(n.name, n.input, channels, n.kernel, n.stride, residual, kind)
+
+        return [old(node) for node in self.graph.nodes]
+
+    def with_output(self, name: str) -> Self:
+        """Return a copy on the CPU whose heads also give one of `EXTRA_OUTPUTS`, as yet untrained.
+
+        Its other outputs are unchanged.
+        """
+        wider = type(self)(self.model.with_output(name)).train(self.training)
+        state = wider.state_dict()  # shares the module's memory
+        for key, value in self.state_dict().items():
+            rows = slice(len(value)) if value.ndim else ...
+            state[key][rows] = value
+        return wider
+
+    @torch.no_grad()
+    def _initialize_head(self, head: nn.Module) -> None:
+        conv = getattr(head, "conv", None)
+        if conv is None or conv.bias is None:  # a file may end its heads in another way
+            return
+        nn.init.normal_(conv.weight, std=0.01)
+        nn.init.zeros_(conv.bias)
+        conv.bias[0] = _INITIAL_LOGIT
+        for name, channels in extra_channels(self.model.outputs).items():
+            conv.weight[channels] = 0
+            conv.bias[channels] = torch.tensor(EXTRA_OUTPUTS[name].initial)
 
 
 def decode_boxes(outputs: Tensor, rows: Tensor, columns: Tensor, grid: Grid) -> Tensor:
-    """Return the xyxy boxes [...,4] of a head's `outputs` [...,5] at those cells."""
+    """Return the xyxy boxes [...,4] of a head's `outputs` [...,channels] at those cells."""
     cells = torch.stack([columns, rows], dim=-1)
     centres = (cells + outputs[..., 1:3]) * grid.stride + grid.centre
-    halves = outputs[..., 3:].clamp(max=8).exp() * (BOX_STRIDES * grid.stride / 2)
+    halves = outputs[..., 3:5].clamp(max=8).exp() * (BOX_STRIDES * grid.stride / 2)
     return torch.cat([centres - halves, centres + halves], dim=-1)
 
 
-def _module(layer: Layer, inputs: int) -> nn.Module:
-    window = layer.kernel, layer.stride, layer.padding
-    if layer.kind == "pool":
-        return nn.MaxPool2d(*window)
-    conv = nn.Conv2d(inputs, layer.channels, *window, bias=layer.kind == "head")
-    if conv.bias is None:
-        return nn.Sequential(OrderedDict(conv=conv, norm=nn.BatchNorm2d(layer.channels)))
-    nn.init.normal_(conv.weight, std=0.01)
-    nn.init.zeros_(conv.bias)
-    conv.bias.data[0] = _INITIAL_LOGIT
-    return nn.Sequential(OrderedDict(conv=conv))
+def decode_landmarks(outputs: Tensor, boxes: Tensor) -> Tensor:
+    """Return the points [...,5,2] of `outputs` whose first extra is "landmarks".
+
+    `boxes` [...,4] are those of the same cells, not clipped.
+    """
+    channels = extra_channels((*BASIC_OUTPUTS, "landmarks"))["landmarks"]
+    near, far = boxes[..., None, :2], boxes[..., None, 2:]
+    return (near + far) / 2 + outputs[..., channels].unflatten(-1, (-1, 2)) * (far - near)

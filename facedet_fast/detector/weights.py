@@ -1,88 +1,70 @@
-"""Weights files: safetensors that name their format version and architecture."""
+"""The detector's weights files and checkpoints: the shipped ones, and those of any format."""
 
-import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-import safetensors
-import safetensors.numpy
+
+from facedet_fast.detector.migration import from_format_1
+from facedet_fast.detector.model import SINGLE_STAGE, SingleStageModel, WindowModel
+from facedet_fast.graph.weights import Weights, read_file, write_file
+
+__all__ = [
+    "MODELS",
+    "SINGLE_STAGE",
+    "Weights",
+    "WeightsSource",
+    "model_of",
+    "read_weights",
+    "write_weights",
+]
 
 WeightsSource: TypeAlias = str | os.PathLike[str] | None
 
-FORMAT_VERSION = 1
-SINGLE_STAGE = "single_stage"
 # The architecture behind each name that users give. Its shipped file is named after it.
 MODELS = {"single-stage": SINGLE_STAGE, "window": "window32", "lab": "lab32"}
-# One JSON entry, because safetensors writes several in a random order.
-_HEADER_KEY = "facedet_fast"
-
-
-class Weights(NamedTuple):
-    path: Path
-    header: dict[str, Any]
-    tensors: dict[str, np.ndarray]
-
-    @property
-    def architecture(self) -> str:
-        return self.header["architecture"]
-
-    def misfit(self, cause: object) -> ValueError:
-        """Return the error for a file whose contents contradict its architecture."""
-        return ValueError(f"{self.path}: the tensors do not fit {self.architecture!r}: {cause}")
 
 
 def write_weights(path: Path, header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
-    """Write a file atomically: a run that is killed leaves the previous one whole."""
-    metadata = {_HEADER_KEY: json.dumps({"version": FORMAT_VERSION, **header})}
-    contiguous = {name: np.asarray(value, order="C") for name, value in tensors.items()}
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(safetensors.numpy.save(contiguous, metadata))
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    """Write a model's `header()`, with any other JSON values added, and its tensors."""
+    if "layers" in header or set(header) == {"architecture"}:  # until training has moved
+        _, header, tensors = from_format_1(Weights(path, dict(header), dict(tensors)))
+    write_file(path, header, tensors)
 
 
 def read_weights(source: WeightsSource = None, *, checkpoint: bool = False) -> Weights:
-    """Read a file, or the shipped weights of one of `MODELS`; by default the single-stage one."""
+    """Read a file, or the shipped weights of one of `MODELS`; by default the single-stage one.
+
+    Args:
+        checkpoint: whether the file must be a training checkpoint, or must not be one.
+
+    Raises:
+        FileNotFoundError, ValueError: naming the file and what is wrong with it.
+    """
     source = "single-stage" if source is None else source
     if isinstance(source, str) and source in MODELS:
         source = Path(__file__).with_name(f"{MODELS[source]}.safetensors")
     path = Path(source)
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such weights file, and not one of {', '.join(MODELS)}")
-    try:
-        with safetensors.safe_open(path, framework="numpy") as file:
-            header = _header(path, file.metadata() or {})
-            if ("checkpoint" in header) != checkpoint:
-                kinds = "a training checkpoint", "a weights file"
-                raise ValueError(
-                    f"{path}: this is {kinds[checkpoint]}, not {kinds[not checkpoint]}"
-                )
-            return Weights(path, header, {name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path}: not a safetensors file ({error})") from error
-
-
-def _header(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
-    try:
-        header = json.loads(metadata[_HEADER_KEY])
-        version, architecture = header["version"], header["architecture"]
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path}: not a weights file written by `facedet-fast train`") from error
-    if version != FORMAT_VERSION:
+    weights = read_file(path)
+    if weights.architecture not in MODELS.values():
         raise ValueError(
-            f"{path}: weights format {version}, but this release reads format {FORMAT_VERSION}"
-        )
-    if architecture not in MODELS.values():
-        raise ValueError(
-            f"{path}: unknown architecture {architecture!r}; "
+            f"{path}: unknown architecture {weights.architecture!r}; "
             f"this release has {', '.join(MODELS.values())}"
         )
-    return header
+    if checkpoint and "checkpoint" not in weights.header:
+        raise ValueError(f"{path}: this is a weights file, not a training checkpoint")
+    if not checkpoint and "checkpoint" in weights.header:
+        raise ValueError(f"{path}: this is a training checkpoint, not a weights file")
+    return from_format_1(weights) if weights.header["version"] == 1 else weights
+
+
+def model_of(weights: Weights) -> SingleStageModel | WindowModel:
+    """Return the model that a file's header describes, or raise a ValueError that names it."""
+    with weights.blamed():
+        if weights.architecture == SINGLE_STAGE:
+            return SingleStageModel.from_header(weights.header)
+        return WindowModel.from_header(weights.header)

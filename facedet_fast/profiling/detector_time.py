@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from facedet_fast import _core
 from facedet_fast.detector import Detector
 from facedet_fast.detector.cpu_runner import CpuRunner
-from facedet_fast.detector.plan import Plan
-from facedet_fast.detector.pyramid import Pyramid, pyramid_for
+from facedet_fast.detector.head import Decoder
+from facedet_fast.detector.model import SingleStageModel
+from facedet_fast.detector.pyramid import pyramid_for
 from facedet_fast.detector.weights import read_weights
+from facedet_fast.graph import Level
 from facedet_fast.images import load_image, load_pixels
 from facedet_fast.ops.runtime import get_num_threads
 from facedet_fast.profiling.layer_costs import LayerCost, count_layers
@@ -32,30 +33,24 @@ class DetectorTime:
     layers: list[LayerCost]
 
 
-def default_plan() -> Plan:
-    return Plan.of_weights(read_weights())
-
-
-def pyramid_of(plan: Plan, height: int, width: int) -> Pyramid:
-    return pyramid_for(height, width, _STEP, tuple(plan.grids[name] for name in plan.heads))
-
-
 def time_detector(source: Path | bytes, device: torch.device, min_seconds: float) -> DetectorTime:
     """Time `Detector(device=device)` on an image file or its bytes."""
-    detector, plan, picture = Detector(device=device), default_plan(), load_image(source)
-    pixels = load_pixels(picture)
-    pyramid = pyramid_of(plan, picture.height, picture.width)
+    detector, picture = Detector(device=device), load_image(source)
+    _, header, tensors = read_weights()
+    model, pixels = SingleStageModel.from_header(header), load_pixels(picture)
+    levels, geometry = pyramid_for(model, picture.height, picture.width, _STEP)
     heads, network_stages, layer_seconds = (
-        _on_cpu(plan, pixels, min_seconds)
+        _on_cpu(CpuRunner(model, tensors, "auto"), pixels, levels, min_seconds)
         if device == CPU
-        else _on_gpu(plan, pixels, min_seconds, device)
+        else _on_gpu(model, tensors, pixels, min_seconds, device)
     )
-    to_faces = partial(_core.find_faces, heads, pyramid.geometry, *picture.size, detector.threshold)
-    counted = count_layers(plan, pyramid.levels, detector.precision)
+    decode = Decoder(model.outputs, model.calibration).native.decode
+    to_faces = partial(decode, heads, geometry, *picture.size, detector.threshold)
+    counted = count_layers(model.graph, levels, detector.precision)
     return DetectorTime(
         detector.precision,
         faces=len(detector(pixels)),
-        levels=[(level.columns, level.rows) for level in pyramid.levels],
+        levels=[(level.columns, level.rows) for level in levels],
         seconds=fastest_when_warm(partial(detector, pixels), min_seconds, device),
         stages={
             "decode the file": fastest(partial(load_image, source), min_seconds),
@@ -70,25 +65,33 @@ def time_detector(source: Path | bytes, device: torch.device, min_seconds: float
 _Timed = tuple[list[np.ndarray], dict[str, float], Sequence[float]]  # heads, stages and layers
 
 
-def _on_cpu(plan: Plan, pixels: np.ndarray, min_seconds: float) -> _Timed:
-    runner, arguments = CpuRunner(plan, "auto"), (pixels, _STEP, get_num_threads())
-    heads, passes = runner.heads(*arguments), []
-    fastest(lambda: passes.append(runner.seconds(*arguments)), min_seconds)
+def _on_cpu(
+    runner: CpuRunner, pixels: np.ndarray, levels: tuple[Level, ...], min_seconds: float
+) -> _Timed:
+    network, arguments = runner.network, (pixels, levels, get_num_threads())
+    heads, passes = network.outputs(*arguments), []
+    fastest(lambda: passes.append(network.seconds(*arguments)), min_seconds)
     *layers, resizing = min(passes, key=sum)
     return heads, {"resize": resizing, "network": sum(layers)}, layers
 
 
-def _on_gpu(plan: Plan, pixels: np.ndarray, min_seconds: float, device: torch.device) -> _Timed:
+def _on_gpu(
+    model: SingleStageModel,
+    tensors: dict[str, np.ndarray],
+    pixels: np.ndarray,
+    min_seconds: float,
+    device: torch.device,
+) -> _Timed:
     from facedet_fast.detector.gpu_runner import GpuRunner  # these need Triton
     from facedet_fast.profiling.gpu_layers import time_layers
 
-    runner = GpuRunner(plan, "auto", device)
-    prepare = partial(runner.prepare, pixels, False, lambda height, width: _STEP)
+    runner = GpuRunner(model, tensors, "auto", device)
+    prepare = partial(runner.start, pixels, False, lambda height, width: _STEP, model.threshold)
     prepared = prepare()
     run = partial(runner.heads, [prepared])
     stages = {
         "pack the pixels": fastest(prepare, min_seconds),
         "upload, resize, network and download": fastest_when_warm(run, min_seconds, device),
     }
-    layers = time_layers(plan, prepared.pyramid.levels, runner.precision, device)
+    layers = time_layers(runner.network, prepared.pyramid.levels, device)
     return [head[0] for head in run()], stages, layers

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from facedet_fast.detector.cpu_runner import INT8_NEEDS, byte_sum_bits
+from facedet_fast.graph.cpu import INT8_NEEDS, byte_sum_bits
 from facedet_fast.ops.runtime import get_instruction_set, get_num_threads, instruction_sets
 
 _DISTRIBUTIONS = (

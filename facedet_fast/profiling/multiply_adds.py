@@ -15,7 +15,7 @@ from llvmlite import binding, ir  # type: ignore[import-untyped]
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from facedet_fast.detector.cpu_runner import INT8_NEEDS, byte_sum_bits
+from facedet_fast.graph.cpu import INT8_NEEDS, byte_sum_bits
 from facedet_fast.ops.runtime import get_instruction_set
 
 LANES = {"avx512": 16, "avx2": 8, "baseline": 4}

@@ -1,10 +1,13 @@
 """The sliding-window detector: a window classifier at every position and scale, then a vote."""
 
-import numpy as np
+from collections.abc import Callable, Iterable
+
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
+from facedet_fast.detections import Detections
+from facedet_fast.images import ImageSource, load_pixels
 from facedet_fast.windows.detect import sliding_window_detect
 from facedet_fast.windows.networks import STRIDE, WINDOW
 from facedet_fast.windows.octaves import bordered_tensor, octaves, to_picture_pixels
@@ -15,21 +18,26 @@ _OCTAVE_SCALES = (1.0, 0.5 ** (1 / 3), 0.5 ** (2 / 3))
 
 
 class WindowRunner:
+    """The detector's `Runner` for a window classifier. `even_support` is as in `vote`."""
+
     precision = "float32"
 
-    def __init__(self, network: nn.Module, device: torch.device) -> None:
+    def __init__(self, network: nn.Module, even_support: float, device: torch.device) -> None:
         self._shared = share_features(network, WINDOW, STRIDE)
-        self._device = device
+        self._even_support, self._device = even_support, device
 
-    def detect(
-        self, pixels: np.ndarray, step: float, threshold: float, threads: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """As `CpuRunner.detect`, except that the ops choose their own threads."""
-        picture = Image.fromarray(pixels)
-        boxes, scores = vote(*self._scan(picture, 1 / step))
+    def start(
+        self, image: ImageSource, bgr: bool, step_for: Callable[[int, int], float], threshold: float
+    ) -> Detections:
+        picture = Image.fromarray(load_pixels(image, bgr=bgr))
+        windows = self._scan(picture, 1 / step_for(picture.height, picture.width))
+        boxes, scores = vote(*windows, self._even_support)
         boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(picture.size * 2))
         kept = (scores > threshold) & (boxes[:, 2:] > boxes[:, :2]).all(dim=1)
-        return boxes[kept].numpy(), scores[kept].numpy()
+        return Detections(boxes[kept].numpy(), scores[kept].numpy())
+
+    def finish(self, started: Iterable[Detections]) -> Iterable[Detections]:
+        return started
 
     def _scan(self, picture: Image.Image, scale: float) -> tuple[Tensor, Tensor]:
         """Return the box and score of every window that may vote, at every scale."""

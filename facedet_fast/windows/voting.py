@@ -10,16 +10,14 @@ from facedet_fast.ops.nms import fast_nms
 VOTER_THRESHOLD = 0.2
 _SAME_FACE_IOU = 0.3
 _VOTING_IOU = 0.5
-# The summed votes that give a face a score of 0.5. Chosen for 95% precision on the photographs
-# held out from training.
-_EVEN_SUPPORT = 7.0
 
 
-def vote(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+def vote(boxes: Tensor, scores: Tensor, even_support: float) -> tuple[Tensor, Tensor]:
     """Return one box and score for each cluster of windows, best first.
 
     A face fires windows at many neighbouring positions and scales, and a false alarm only a few.
-    So the cluster's summed votes tell them apart better than its highest score.
+    So the cluster's summed votes tell them apart better than its highest score. A sum of
+    `even_support` scores 0.5.
     """
     if len(boxes) == 0:
         return boxes, scores
@@ -33,4 +31,4 @@ def vote(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     means, support = totals[supported] / support[supported, None], support[supported]
     # Averaging can bring two clusters together.
     kept = fast_nms(means, support, _SAME_FACE_IOU)
-    return means[kept], 1 - torch.exp2(-support[kept] / _EVEN_SUPPORT)
+    return means[kept], 1 - torch.exp2(-support[kept] / even_support)

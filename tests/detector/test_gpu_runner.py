@@ -3,6 +3,7 @@
 import gc
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,36 +14,34 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import facedet_fast
 from facedet_fast import _core
 from facedet_fast.detector import Detector, devices
-from facedet_fast.detector.layers import IMAGE, Layer, default_layers
+from facedet_fast.detector.architecture import default_model, head_node
 from facedet_fast.detector.networks import load_network
-from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.single_stage import SingleStageNetwork
-from facedet_fast.detector.weights import SINGLE_STAGE, read_weights, write_weights
+from facedet_fast.detector.weights import model_of, read_weights, write_weights
 from facedet_fast.detector.workers import map_in_order
-from facedet_fast.training.export import export_single_stage
+from facedet_fast.graph import IMAGE, Conv, Level, MaxPool
+from facedet_fast.graph.folding import fold
 
 pytest.importorskip("triton")
-from facedet_fast.detector import gpu_network, gpu_runner
+from facedet_fast.detector import gpu_runner
+from facedet_fast.graph import gpu
 from facedet_fast.kernels import graph, launch
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 needs_a_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 
-TINY = [
-    Layer("stem", IMAGE, 16, kernel=2, stride=16),
-    Layer("head16", "stem", 5, kernel=1, kind="head"),
-]
-# Every kind of layer and shortcut that a backbone brings, and a stem that pads.
+TINY = [Conv("stem", IMAGE, 16, kernel=2, stride=16), head_node("head16", "stem")]
+# Every kind of node and residual that a backbone brings, and a stem that pads.
 BACKBONE = [
-    Layer("stem", IMAGE, 8, kernel=3, stride=4),
-    Layer("pool", "stem", 8, stride=2, kind="pool"),
-    Layer("across", "pool", 16, kernel=1, stride=2, kind="linear"),
-    Layer("inner", "pool", 16, stride=2),
-    Layer("stage16", "inner", 16, shortcut="across"),
-    Layer("head16", "stage16", 5, kernel=1, kind="head"),
-    Layer("merged8", "pool", 16, kernel=1, shortcut="stage16"),
-    Layer("head8", "merged8", 5, kernel=1, kind="head"),
+    Conv("stem", IMAGE, 8, kernel=3, stride=4),
+    MaxPool("pool", "stem"),
+    Conv("across", "pool", 16, kernel=1, stride=2, activation=None),
+    Conv("inner", "pool", 16, stride=2),
+    Conv("stage16", "inner", 16, residual="across"),
+    head_node("head16", "stage16"),
+    Conv("merged8", "pool", 16, kernel=1, residual="stage16"),
+    head_node("head8", "merged8"),
 ]
 
 
@@ -57,7 +56,11 @@ def weights_of(tmp_path):
     """Writes random weights whose features stay near 1, and half of whose cells hold a face."""
 
     def write(layers):
-        network = SingleStageNetwork(layers)
+        model, names = default_model(), [node.name for node in layers]
+        heads = tuple(head for head in model.heads if head.name in names)
+        own = replace(model.graph, nodes=layers, outputs=tuple(head.name for head in heads))
+        model = replace(model, graph=own, heads=heads).with_output("landmarks")
+        network = SingleStageNetwork(model)
         for module in network.modules():
             if isinstance(module, torch.nn.Conv2d):
                 torch.nn.init.normal_(module.weight, std=module.weight[0].numel() ** -0.5)
@@ -66,8 +69,8 @@ def weights_of(tmp_path):
                 module.running_var.uniform_(0.5, 1.5)
             if getattr(module, "bias", None) is not None:
                 torch.nn.init.normal_(module.bias, std=0.2)
-        header, tensors = export_single_stage(network.eval(), [torch.rand(1, 3, 32, 32) * 255])
-        write_weights(tmp_path / "weights", {"architecture": SINGLE_STAGE, **header}, tensors)
+        tensors = network.eval().export([torch.rand(1, 3, 32, 32) * 255])
+        write_weights(tmp_path / "weights", model.header(), tensors)
         return tmp_path / "weights"
 
     return write
@@ -103,7 +106,7 @@ def planes(array):
 
 def assert_alike(faces, expected, pixels=0.0):
     assert len(expected) > 0
-    for name, error in ("boxes", pixels), ("scores", pixels / 100):
+    for name, error in ("boxes", pixels), ("landmarks", pixels), ("scores", pixels / 100):
         ours, theirs = (torch.as_tensor(getattr(one, name)).cpu() for one in (faces, expected))
         torch.testing.assert_close(ours, theirs, rtol=0, atol=error)
 
@@ -111,7 +114,7 @@ def assert_alike(faces, expected, pixels=0.0):
 @pytest.mark.parametrize(
     ("layers", "size", "precision", "error"),
     [
-        (default_layers(), (21, 37), "auto", 1e-2),
+        (default_model().graph.nodes, (21, 37), "auto", 1e-2),
         (BACKBONE, (35, 21), "auto", 1e-2),
         (BACKBONE, (35, 21), "float32", 1e-5),
         (TINY, (211, 205), "float32", 1e-5),
@@ -120,9 +123,9 @@ def assert_alike(faces, expected, pixels=0.0):
 )
 def test_heads_equal_the_plain_modules(weights_of, layers, size, precision, error):
     weights = read_weights(weights_of(layers))
-    runner = gpu_runner.GpuRunner(Plan.of_weights(weights), precision, DEVICE)
+    runner = gpu_runner.GpuRunner(model_of(weights), weights.tensors, precision, DEVICE)
     images = [noise(*size, seed) for seed in range(2)]
-    batch = [runner.prepare(image, False, lambda *_: 1.0) for image in images]
+    batch = [runner.start(image, False, lambda *_: 1.0, 0.5) for image in images]
     network, expected = load_network(weights).requires_grad_(False), []
     for level in batch[0].pyramid.levels:
         images = [_core.resample(image, level, 1)[..., :3] for image in images]
@@ -197,23 +200,22 @@ def test_threads_workers_and_a_pickled_copy_give_the_serial_results(tiny):
 def test_many_sizes_leave_few_passes_and_little_memory(tiny, calls_of, monkeypatch):
     monkeypatch.setattr(gpu_runner, "KEPT_PASSES", 4)
     monkeypatch.setattr(launch.Launch, "__call__", lambda *_: None)
-    monkeypatch.setattr(_core, "find_faces", lambda *_: (None, None))
+    monkeypatch.setattr(gpu_runner.GpuRunner, "_decode", lambda *_: None)
     detector = tiny()
     for side in range(100, 200):
         detector(noise(side, side))
     gc.collect()
-    passes = [one for one in gc.get_objects() if type(one) is gpu_network.Pass]
+    passes = [one for one in gc.get_objects() if type(one) is gpu.Pass]
     assert len(passes) == 4
     assert len({one.pixels.data_ptr() for one in passes}) == 1
 
 
 def test_a_pass_only_launches_and_always_the_same(weights_of, monkeypatch):
     """What a graph needs: any call into torch could allocate, or wait."""
-    network = gpu_network.GpuNetwork(
-        Plan.of_weights(read_weights(weights_of(BACKBONE))), torch.float16, DEVICE
-    )
-    levels = [gpu_network.Level(800, 800, 1), gpu_network.Level(200, 200, 4)]
-    forward, seen = network.new_pass(2, levels, gpu_network.Workspace(DEVICE)), []
+    weights = read_weights(weights_of(BACKBONE))
+    network = gpu.GpuNetwork(fold(model_of(weights).graph, weights.tensors), torch.float16, DEVICE)
+    levels = [Level(800, 800, 1), Level(200, 200, 4)]
+    forward, seen = network.new_pass(2, levels, gpu.Workspace(DEVICE)), []
 
     def note(bound, *tensors):
         seen.append((bound, [tensor.data_ptr() for tensor in tensors if tensor is not None]))
@@ -231,11 +233,11 @@ def test_a_pass_only_launches_and_always_the_same(weights_of, monkeypatch):
     assert seen[:launches] == seen[launches:]
 
 
-def test_a_shortcut_that_does_not_cover_its_layer_is_refused(weights_of):
-    even = Layer("even", "stem", 8, kernel=4, stride=4)
-    layers = [BACKBONE[0], even, Layer("odd", "stem", 8, stride=4, shortcut="even")]
-    path = weights_of([*layers, Layer("head16", "odd", 5, kernel=1, kind="head")])
-    with pytest.raises(ValueError, match="shortcut of layer 'odd'"):
+def test_a_residual_that_does_not_cover_its_node_is_refused(weights_of):
+    even = Conv("even", "stem", 8, kernel=4, stride=4)
+    layers = [BACKBONE[0], even, Conv("odd", "stem", 8, stride=4, residual="even")]
+    path = weights_of([*layers, head_node("head16", "odd")])
+    with pytest.raises(ValueError, match="residual of node 'odd'"):
         Detector(path, device="cuda")(noise(36, 36))
 
 

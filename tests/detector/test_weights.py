@@ -41,12 +41,12 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda layers, tensors: tensors.pop("stem.ceiling"),
+        lambda layers, tensors: tensors.pop("stem.activation_max"),
         lambda layers, tensors: tensors["stem.conv.weight"].fill(np.nan),
         lambda layers, tensors: layers[1].update(channels=64),
-        lambda layers, tensors: layers[1].update(source="head8"),
+        lambda layers, tensors: layers[1].update(input="head8"),
         lambda layers, tensors: layers[1].update(stride=0),
-        lambda layers, tensors: layers[2].update(shortcut="stem"),
+        lambda layers, tensors: layers[2].update(residual="stem"),
         lambda layers, tensors: layers[2].update(kind="gelu"),
         lambda layers, tensors: layers.clear(),
     ],
@@ -54,9 +54,9 @@ def test_a_failed_write_leaves_the_earlier_file(tmp_path):
 def test_a_damaged_plan_is_refused(tmp_path, damage):
     _, header, tensors = read_weights()
     tensors = {name: value.copy() for name, value in tensors.items()}
-    damage(header["layers"], tensors)
+    damage(header["graph"]["nodes"], tensors)
     write_weights(tmp_path / "weights", header, tensors)
-    with pytest.raises(ValueError, match="weights: the tensors do not fit 'single_stage'"):
+    with pytest.raises(ValueError, match="weights: the contents do not fit 'single_stage'"):
         Detector(tmp_path / "weights")
 
 
@@ -76,7 +76,7 @@ def test_a_pickle_is_refused(tmp_path):
     ("header", "message"),
     [
         (None, "not a weights file written by"),
-        ({"version": 2, "architecture": WINDOW_ARCHITECTURE}, "weights format 2"),
+        ({"version": 3, "architecture": WINDOW_ARCHITECTURE}, "weights format 3"),
         ({"version": 1, "architecture": "other"}, "unknown architecture 'other'"),
         ({"version": 1, "architecture": WINDOW_ARCHITECTURE}, "do not fit"),
     ],

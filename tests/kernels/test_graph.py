@@ -41,7 +41,7 @@ def events(monkeypatch):
 
 
 def test_work_is_launched_once_then_captured_once_and_replayed(events):
-    run = graph.Repeated(lambda: events.append("work"), torch.device("cuda:0"))
+    run = graph.CudaGraphRunner(lambda: events.append("work"), torch.device("cuda:0"))
     for _ in range(3):
         run()
     assert events == ["work", *CAPTURE, "replay", "replay"]
@@ -53,7 +53,7 @@ def test_a_failed_capture_is_ended_and_tried_again(events):
         if events.count("work") == 2:
             raise KeyboardInterrupt
 
-    run = graph.Repeated(work, torch.device("cuda:0"))
+    run = graph.CudaGraphRunner(work, torch.device("cuda:0"))
     run()
     with pytest.raises(KeyboardInterrupt):
         run()

@@ -1,7 +1,7 @@
 import pytest
 
 from facedet_fast import get_instruction_set
-from facedet_fast.detector.cpu_runner import byte_sum_bits
+from facedet_fast.graph.cpu import byte_sum_bits
 from facedet_fast.profiling.multiply_adds import CHAINS, LANES, multiply_add
 
 

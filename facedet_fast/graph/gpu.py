@@ -9,15 +9,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from facedet_fast.detector.layers import IMAGE, PIXEL_MEAN, PIXEL_SCALE, Layer
-from facedet_fast.detector.plan import Plan
-from facedet_fast.detector.pyramid import Level
+from facedet_fast.graph.folding import Plan
+from facedet_fast.graph.nodes import IMAGE, Level, MaxPool, Node, inputs_of, padding_of
 from facedet_fast.kernels.conv import Shortcut, conv2d
-from facedet_fast.kernels.graph import Repeated, Work
+from facedet_fast.kernels.graph import CudaGraphRunner, Work
 from facedet_fast.kernels.launch import divide_up
 from facedet_fast.kernels.pool import pool2d
 from facedet_fast.kernels.shrink import shrink
-from facedet_fast.ops.geometry import Axis, output_sides
+from facedet_fast.ops.geometry import Axis
 
 Shape = tuple[int, ...]
 
@@ -48,13 +47,14 @@ class Pass(NamedTuple):
     """The network on every level of one shape of batch. `run` reads `pixels` and writes `flat`."""
 
     pixels: Tensor  # uint8 [B,H,W,3]
-    run: Repeated
-    flat: Tensor  # float32: see `split_heads`
-    head_shapes: list[Shape]
+    run: CudaGraphRunner
+    flat: Tensor  # float32: see `split_outputs`
+    output_shapes: list[Shape]
+    launches: list[tuple[str, Work]]  # what `run` does, under each node's name or IMAGE
 
 
-def split_heads(flat: Tensor, shapes: Sequence[Shape]) -> list[Tensor]:
-    """Return views [B,rows,columns,5], by level and then by head."""
+def split_outputs(flat: Tensor, shapes: Sequence[Shape]) -> list[Tensor]:
+    """Return views [B,rows,columns,channels], by level and then by output."""
     return [
         flat[start : start + math.prod(shape)].view(shape)
         for start, shape in zip(_starts(shapes), shapes, strict=False)
@@ -65,72 +65,68 @@ class GpuNetwork:
     """Holds a plan's weights on a device. Features are `dtype`, with adjacent channels."""
 
     def __init__(self, plan: Plan, dtype: torch.dtype, device: torch.device) -> None:
-        self._plan, self._dtype, self._device = plan, dtype, device
-        self._blocks = _shared_blocks(plan.layers)
+        self._graph, self._dtype, self._device = plan.graph, dtype, device
+        self._blocks = _shared_blocks(plan.graph.nodes)
         self._tensors = {}
         # Converted on the host: a plain copy has ended when it returns, so any stream may follow.
         for name, (weight, bias, _) in plan.folded.items():
-            taps = torch.from_numpy(weight).permute(0, 2, 3, 1).contiguous().to(dtype).to(device)
+            taps = torch.from_numpy(weight).to(dtype).to(device)
             self._tensors[name] = _channels_first(taps)[None], torch.from_numpy(bias).to(device)
 
     def new_pass(self, images: int, levels: Sequence[Level], workspace: Workspace) -> Pass:
         """Allocate all that a pass needs. Its input is the first level; later steps are whole."""
+        graph = self._graph
         shapes = [self._shapes(images, level) for level in levels]
-        head_shapes = [by_name[name] for by_name in shapes for name in self._plan.heads]
-        flat = workspace.take("heads", _starts(head_shapes)[-1:], torch.float32)
-        heads = iter(split_heads(flat, head_shapes))
+        output_shapes = [by_name[name] for by_name in shapes for name in graph.outputs]
+        flat = workspace.take("outputs", _starts(output_shapes)[-1:], torch.float32)
+        outputs = iter(split_outputs(flat, output_shapes))
         pixels = [
             workspace.take((IMAGE, nth), by_name[IMAGE], torch.uint8)
             for nth, by_name in enumerate(shapes)
         ]
-        launches: list[Work] = []
+        launches: list[tuple[str, Work]] = []
         for nth, level in enumerate(levels):
             features = {IMAGE: _channels_first(pixels[nth])}
             if nth:
                 finer = _channels_first(pixels[nth - 1])
-                launches.append(partial(shrink, features[IMAGE], finer, int(level.step)))
-            for layer in self._plan.layers:
-                block, shape = self._blocks[layer.name], shapes[nth][layer.name]
-                is_head = layer.kind == "head"
-                out = next(heads) if is_head else workspace.take(block, shape, self._dtype)
-                features[layer.name] = _channels_first(out)
-                launches.append(self._launch(layer, features))
-        run = Repeated(lambda: [launch() for launch in launches], self._device)
-        return Pass(pixels[0], run, flat, head_shapes)
+                launches.append((IMAGE, partial(shrink, features[IMAGE], finer, int(level.step))))
+            for node in graph.nodes:
+                block, shape = self._blocks[node.name], shapes[nth][node.name]
+                is_output = node.name in graph.outputs
+                out = next(outputs) if is_output else workspace.take(block, shape, self._dtype)
+                features[node.name] = _channels_first(out)
+                launches.append((node.name, self._launch(node, features)))
+        run = CudaGraphRunner(lambda: [launch() for _, launch in launches], self._device)
+        return Pass(pixels[0], run, flat, output_shapes, launches)
 
     def _shapes(self, images: int, level: Level) -> dict[str, Shape]:
-        shapes: dict[str, Shape] = {IMAGE: (images, level.rows, level.columns, 3)}
-        for layer in self._plan.layers:
-            window = [layer.kernel] * 2, [layer.stride] * 2, [layer.padding] * 4, (1, 1)
-            sides = output_sides(shapes[layer.source][1:3], *window)
-            shapes[layer.name] = images, *sides, layer.channels
-        return shapes
+        rows, columns = self._graph.sides(level.rows), self._graph.sides(level.columns)
+        return {
+            name: (images, rows[name], columns[name], grid.channels)
+            for name, grid in self._graph.grids.items()
+        }
 
-    def _launch(self, layer: Layer, features: dict[str, Tensor]) -> Work:
-        out, source = features[layer.name], features[layer.source]
-        if layer.kind == "pool":
-            rows, columns = (self._pool_table(layer, side) for side in out.shape[2:])
+    def _launch(self, node: Node, features: dict[str, Tensor]) -> Work:
+        graph, out, source = self._graph, features[node.name], features[node.input]
+        if isinstance(node, MaxPool):
+            rows, columns = (self._pool_table(node, side) for side in out.shape[2:])
             return partial(pool2d, out, source, rows, columns, "max")
-        shortcut = None
-        if layer.shortcut:
-            added, shift = features[layer.shortcut], int(self._plan.enlarges_shortcut(layer))
-            if any(added.shape[axis] << shift < out.shape[axis] for axis in (2, 3)):
-                raise ValueError(f"the shortcut of layer {layer.name!r} is smaller than the layer")
-            shortcut = Shortcut(added, shift)
-        weight, bias = self._tensors[layer.name]
-        axis = Axis(layer.stride, -layer.padding)
-        activation = "relu" if layer.kind == "relu" else None
+        residual = None
+        if node.residual:
+            residual = Shortcut(features[node.residual], int(graph.residual_zoom(node) == 2))
+        weight, bias = self._tensors[node.name]
+        axis = Axis(node.stride, -padding_of(node))
         return partial(
             conv2d,
-            *(out, source, weight, bias, axis, axis, activation),
+            *(out, source, weight, bias, axis, axis, node.activation),
             precise=True,
-            shortcut=shortcut,
-            byte_affine=(1 / PIXEL_SCALE, -PIXEL_MEAN / PIXEL_SCALE),
+            shortcut=residual,
+            byte_affine=(1 / graph.pixel_scale, -graph.pixel_mean / graph.pixel_scale),
         )
 
-    def _pool_table(self, layer: Layer, outputs: int) -> Tensor:
-        steps = partial(torch.arange, dtype=torch.int32, device=self._device)
-        return steps(outputs) * layer.stride + steps(layer.kernel)[:, None] - layer.padding
+    def _pool_table(self, node: MaxPool, outputs: int) -> Tensor:
+        positions = partial(torch.arange, dtype=torch.int32, device=self._device)
+        return positions(outputs) * node.stride + positions(node.kernel)[:, None] - padding_of(node)
 
 
 def _channels_first(images: Tensor) -> Tensor:
@@ -143,13 +139,11 @@ def _starts(shapes: Sequence[Shape]) -> list[int]:
     return list(accumulate(sizes, initial=0))
 
 
-def _shared_blocks(layers: Sequence[Layer]) -> dict[str, int]:
-    """Number the layers so that each may overwrite what the last one of its number wrote."""
-    last_read = {
-        name: nth for nth, layer in enumerate(layers) for name in (layer.source, layer.shortcut)
-    }
+def _shared_blocks(nodes: Sequence[Node]) -> dict[str, int]:
+    """Number the nodes so that each may overwrite what the last one of its number wrote."""
+    last_read = {name: nth for nth, node in enumerate(nodes) for name in inputs_of(node)}
     blocks: dict[str, int] = {}
-    for nth, layer in enumerate(layers):
+    for nth, node in enumerate(nodes):
         busy = {block for name, block in blocks.items() if last_read.get(name, 0) >= nth}
-        blocks[layer.name] = min(set(range(nth + 1)) - busy)
+        blocks[node.name] = min(set(range(nth + 1)) - busy)
     return blocks

@@ -1,0 +1,58 @@
+// A network as Python hands it over: its layers, and their sizes at each level of a pyramid.
+#pragma once
+
+#include <pybind11/stl.h>
+
+#include <cstdlib>
+#include <vector>
+
+#include "bindings/arrays.h"
+
+namespace facedet {
+
+void bind_graph(py::module_& module);
+
+Pixels pixels_of(py::handle image);
+
+struct OwnedLayer : Layer {
+  py::object arrays;  // keeps alive what the layer points to
+  Index weight_inputs;
+};
+
+struct OwnedLevel {
+  Resampling resampling;
+  std::vector<Index> rows, columns;  // of each layer's output
+};
+
+using Outputs = std::vector<View<float, 3>>;
+
+// Layers with their weights packed, for the instruction set that was active when it was made.
+class Network {
+ public:
+  // `smallest` is any level on which every layer has an output.
+  Network(std::vector<OwnedLayer> layers, const OwnedLevel& smallest, int sum_bits,
+          float input_scale, float input_offset);
+  Network(const Network&) = delete;
+
+  // `levels` is a tuple of OwnedLevel. The outputs are in memory taken from `scratch`.
+  Outputs run(Scratch& scratch, const Pixels& image, const py::tuple& levels, Index band_pixels,
+              int threads, double* seconds = nullptr) const;
+
+  size_t layer_count() const { return layers_.size(); }
+
+ private:
+  struct OwnedWeights : KeptWeights {
+    ~OwnedWeights() { std::free(data); }
+  };
+
+  void check_layer(int nth) const;
+  void check_level(const OwnedLevel& level) const;
+
+  const InstructionSet& kernels_;
+  std::vector<OwnedLayer> given_;
+  std::vector<OwnedWeights> kept_;
+  std::vector<Layer> layers_;
+  NetworkProblem problem_{};
+};
+
+}  // namespace facedet

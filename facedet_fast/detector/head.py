@@ -1,0 +1,78 @@
+"""What a head's channels mean, and the compiled decoder that turns them into faces."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from facedet_fast import _core
+from facedet_fast.detections import Detections
+
+# Every head starts with these: a logit, the offset of the box's centre in strides, and the
+# logarithm of each of its sides in BOX_STRIDES strides.
+BASIC_OUTPUTS = ("score", "box")
+BASIC_CHANNELS = 5
+BOX_STRIDES = 3
+
+
+class ExtraOutput(NamedTuple):
+    """An output that may follow the box. A face's is the mean of its voters', as its box is."""
+
+    shape: tuple[int, ...]  # for one face
+    decodings: tuple[_core.Decoding, ...]  # for each channel
+    initial: tuple[float, ...]  # what each channel gives before it is trained
+
+
+# By their names in a weights file and in `Detections`.
+EXTRA_OUTPUTS = {
+    # Each point is the box's centre + (x * its width, y * its height), before the box is clipped.
+    "landmarks": ExtraOutput(
+        shape=(5, 2),
+        decodings=(_core.Decoding.BOX_X, _core.Decoding.BOX_Y) * 5,
+        # The mean face of WIDER's training labels, made symmetrical.
+        initial=(-0.19, -0.125, 0.19, -0.125, 0.0, 0.065, -0.15, 0.24, 0.15, 0.24),
+    ),
+}
+
+
+def extra_channels(outputs: tuple[str, ...]) -> dict[str, slice]:
+    """Return the channels of each extra output in a head that gives `outputs`."""
+    channels, start = {}, BASIC_CHANNELS
+    for name in outputs[len(BASIC_OUTPUTS) :]:
+        channels[name] = slice(start, start + len(EXTRA_OUTPUTS[name].decodings))
+        start = channels[name].stop
+    return channels
+
+
+def channel_count(outputs: tuple[str, ...]) -> int:
+    """Return the width of a head that gives `outputs`."""
+    return max((part.stop for part in extra_channels(outputs).values()), default=BASIC_CHANNELS)
+
+
+class Calibration(NamedTuple):
+    """A score is `sigmoid(gain * logit + shift)`: near the share of such boxes that are faces."""
+
+    gain: float
+    shift: float
+
+
+class Decoder:
+    """Holds the compiled threshold, decoding, NMS and vote for one model, as `native`."""
+
+    def __init__(self, outputs: tuple[str, ...], calibration: Calibration) -> None:
+        self._columns = {
+            name: slice(channels.start - BASIC_CHANNELS, channels.stop - BASIC_CHANNELS)
+            for name, channels in extra_channels(outputs).items()
+        }
+        self.native = _core.Decoder(
+            logit_gain=calibration.gain,
+            logit_shift=calibration.shift,
+            extras=[one for name in self._columns for one in EXTRA_OUTPUTS[name].decodings],
+        )
+
+    def detections(self, boxes: np.ndarray, scores: np.ndarray, extras: np.ndarray) -> Detections:
+        """Name the results of `native`."""
+        named = {
+            name: np.ascontiguousarray(extras[:, columns]).reshape(-1, *EXTRA_OUTPUTS[name].shape)
+            for name, columns in self._columns.items()
+        }
+        return Detections(boxes, scores, **named)

@@ -1,0 +1,164 @@
+"""All that a weights file says about a model, besides its tensors."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any, NamedTuple, Self
+
+from facedet_fast.detector.head import BASIC_OUTPUTS, EXTRA_OUTPUTS, Calibration, channel_count
+from facedet_fast.graph import Conv, Graph
+from facedet_fast.graph.nodes import check_between
+from facedet_fast.ops.checks import check_choice
+
+SINGLE_STAGE = "single_stage"
+
+# A small file must not ask for much memory or time. A ResNet-34 with heads has 45 nodes, and holds
+# 81 values for each pixel of the image.
+_MOST_NODES, _MOST_VALUES_A_PIXEL = 512, 256
+_LARGEST_KERNEL, _LARGEST_STRIDE, _MOST_CHANNELS = 31, 256, 4096
+_TALLEST_FACE = 4096
+
+
+class Head(NamedTuple):
+    """An output of the graph, and the heights in pixels of the faces that it learns to find."""
+
+    name: str
+    face_heights: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class SingleStageModel:
+    """A network whose heads give a face for each cell, and how to read them.
+
+    Args:
+        heads: one for each of the graph's outputs.
+        outputs: what each head gives: "score", "box", and then any of `EXTRA_OUTPUTS`.
+        threshold: the default one, on calibrated scores.
+        smallest_face: the height of the smallest faces that the network finds well.
+        level_heights: in a level's own pixels. Each level of the pyramid takes over from the one
+            before at the first height, and leaves to the next one what is above the second.
+
+    Raises:
+        TypeError, ValueError: naming the field that is wrong, or the limit that the graph passes.
+    """
+
+    graph: Graph
+    heads: tuple[Head, ...]
+    outputs: tuple[str, ...]
+    calibration: Calibration
+    threshold: float
+    smallest_face: float
+    level_heights: tuple[float, float]
+
+    def __post_init__(self) -> None:
+        _check_size(self.graph)
+        basic, extra = self.outputs[: len(BASIC_OUTPUTS)], self.outputs[len(BASIC_OUTPUTS) :]
+        if basic != BASIC_OUTPUTS or len(set(extra)) < len(extra):
+            raise ValueError(f"outputs must start with {BASIC_OUTPUTS}, and not repeat")
+        for name in extra:
+            check_choice("an extra output", name, EXTRA_OUTPUTS)
+        if tuple(head.name for head in self.heads) != self.graph.outputs:
+            raise ValueError(f"the heads must be the graph's outputs, {self.graph.outputs}")
+        for name, face_heights in self.heads:
+            _check_heights(f"face_heights of {name!r}", face_heights)
+            channels, needed = self.graph.grids[name].channels, channel_count(self.outputs)
+            if channels != needed:
+                raise ValueError(f"head {name!r} has {channels} channels, not {needed}")
+        _check_heights("level_heights", self.level_heights)
+        check_between("the calibration's gain", self.calibration.gain, 1e-3, 1e3)
+        check_between("the calibration's shift", self.calibration.shift, -1e3, 1e3)
+        check_between("threshold", self.threshold, 0, 1)
+        check_between("smallest_face", self.smallest_face, 2, _TALLEST_FACE)
+
+    @property
+    def min_face(self) -> float:
+        """The default of `Detector`'s argument, at which the image keeps its size."""
+        return self.smallest_face
+
+    def with_output(self, name: str) -> Self:
+        """Return the model with one of `EXTRA_OUTPUTS` added to each head, if it lacks that."""
+        if name in self.outputs:
+            return self
+        check_choice("name", name, EXTRA_OUTPUTS)
+        outputs = (*self.outputs, name)
+        nodes = tuple(
+            node._replace(channels=channel_count(outputs))
+            if isinstance(node, Conv) and node.name in self.graph.outputs
+            else node
+            for node in self.graph.nodes
+        )
+        return replace(self, graph=replace(self.graph, nodes=nodes), outputs=outputs)
+
+    def header(self) -> dict[str, Any]:
+        """Return the header of the model's weights file."""
+        return {
+            "architecture": SINGLE_STAGE,
+            **vars(self),
+            "graph": self.graph.to_json(),
+            "heads": [head._asdict() for head in self.heads],
+            "calibration": self.calibration._asdict(),
+        }
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> Self:
+        """Undo `header`."""
+        return cls(
+            graph=Graph.from_json(header["graph"]),
+            heads=tuple(Head(one["name"], tuple(one["face_heights"])) for one in header["heads"]),
+            outputs=tuple(header["outputs"]),
+            calibration=Calibration(**header["calibration"]),
+            threshold=header["threshold"],
+            smallest_face=header["smallest_face"],
+            level_heights=tuple(header["level_heights"]),
+        )
+
+
+@dataclass(frozen=True)
+class WindowModel:
+    """A window classifier, and how to read its votes. The defaults are the shipped models'.
+
+    Args:
+        architecture: one of `windows.networks.WINDOW_NETWORKS`.
+        threshold, min_face: the defaults of `Detector`'s arguments.
+        smallest_face: the height of the face that a window is trained to find.
+        even_support: the summed votes that give a face a score of 0.5.
+    """
+
+    architecture: str
+    threshold: float = 0.5
+    min_face: float = 40
+    smallest_face: float = 24
+    even_support: float = 7.0
+
+    def __post_init__(self) -> None:
+        check_between("threshold", self.threshold, 0, 1)
+        check_between("smallest_face", self.smallest_face, 2, _TALLEST_FACE)
+        check_between("min_face", self.min_face, self.smallest_face // 2, _TALLEST_FACE)
+        check_between("even_support", self.even_support, 1e-3, 1e3)
+
+    def header(self) -> dict[str, Any]:
+        """Return the header of the model's weights file."""
+        return asdict(self)
+
+    @classmethod
+    def from_header(cls, header: Mapping[str, Any]) -> Self:
+        """Undo `header`."""
+        return cls(**{field.name: header[field.name] for field in fields(cls)})
+
+
+def _check_heights(name: str, heights: tuple[float, float]) -> None:
+    if len(heights) != 2:
+        raise ValueError(f"{name} must be a lowest and a highest, got {heights!r}")
+    check_between(name, heights[0], 0, _TALLEST_FACE)
+    check_between(name, heights[1], heights[0], _TALLEST_FACE)
+
+
+def _check_size(graph: Graph) -> None:
+    check_between("the number of nodes", len(graph.nodes), 1, _MOST_NODES)
+    values = 0.0
+    for node in graph.nodes:
+        channels, stride, _ = graph.grids[node.name]
+        check_between(f"the kernel of {node.name!r}", node.kernel, 1, _LARGEST_KERNEL)
+        check_between(f"the whole stride at {node.name!r}", stride, 1, _LARGEST_STRIDE)
+        check_between(f"the channels of {node.name!r}", channels, 1, _MOST_CHANNELS)
+        values += channels / stride**2
+    check_between("the values computed for each pixel", values, 0, _MOST_VALUES_A_PIXEL)

@@ -1,0 +1,74 @@
+"""A trained network as the kernels run it: each convolution with its BatchNorm folded in."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from facedet_fast.graph.nodes import Conv, Graph
+
+# The last part of the name of a ReLU's tensor of calibration maxima, which int8 needs.
+ACTIVATION_MAX = "activation_max"
+_NORM_EPSILON = 1e-5
+
+
+class Folded(NamedTuple):
+    """One convolution's parameters, in float32."""
+
+    weight: np.ndarray  # [outputs,kernel,kernel,inputs]
+    bias: np.ndarray  # [outputs]
+    activation_max: np.ndarray | None  # after a ReLU, the highest value seen in each channel
+
+
+class Plan(NamedTuple):
+    """A graph, and the parameters of each of its convolutions by name."""
+
+    graph: Graph
+    folded: dict[str, Folded]
+
+
+def fold(graph: Graph, tensors: Mapping[str, np.ndarray]) -> Plan:
+    """Return the plan of a graph and the tensors that `GraphModule.export` gave.
+
+    Raises:
+        ValueError: a tensor is missing, has the wrong shape, or is not finite.
+    """
+    with np.errstate(all="ignore"):  # what is not finite is reported by name
+        folded = {
+            node.name: _fold(node, graph.grids[node.input].channels, tensors)
+            for node in graph.nodes
+            if isinstance(node, Conv)
+        }
+    return Plan(graph, folded)
+
+
+def _fold(node: Conv, inputs: int, tensors: Mapping[str, np.ndarray]) -> Folded:
+    def stored(part: str, *filter_shape: int) -> np.ndarray:
+        name, shape = f"{node.name}.{part}", (node.channels, *filter_shape)
+        if name not in tensors:
+            raise ValueError(f"tensor {name!r} is missing")
+        if tensors[name].shape != shape:
+            raise ValueError(f"tensor {name!r} has shape {tensors[name].shape}, not {shape}")
+        return tensors[name]
+
+    def per_channel(part: str) -> np.ndarray:
+        return check_finite(f"{node.name}.{part}", stored(part).astype(np.float32))
+
+    weight = stored("conv.weight", inputs, node.kernel, node.kernel)
+    weight = weight.transpose(0, 2, 3, 1).astype(np.float32, order="C")
+    if node.batch_norm:
+        deviation = np.sqrt(per_channel("norm.running_var") + _NORM_EPSILON)
+        scale = per_channel("norm.weight") / deviation
+        weight *= scale[:, None, None, None]
+        bias = per_channel("norm.bias") - per_channel("norm.running_mean") * scale
+    else:
+        bias = per_channel("conv.bias")
+    activation_max = per_channel(ACTIVATION_MAX) if node.activation == "relu" else None
+    return Folded(check_finite(node.name, weight), check_finite(node.name, bias), activation_max)
+
+
+def check_finite(name: str, values: np.ndarray) -> np.ndarray:
+    """Return `values`, or raise a ValueError that names them."""
+    if not np.isfinite(values).all():
+        raise ValueError(f"the numbers of {name!r} are not all finite")
+    return values
