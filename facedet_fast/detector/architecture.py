@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from facedet_fast.detector.head import BASIC_CHANNELS, BASIC_OUTPUTS, Calibration
+from facedet_fast.detector.head import BASIC_CHANNELS, BASIC_OUTPUTS, LANDMARK_OUTPUTS, Calibration
 from facedet_fast.detector.model import Head, SingleStageModel
 from facedet_fast.graph import IMAGE, Conv, Graph, Node
 
@@ -53,7 +53,7 @@ def model_on(
         smallest_face=12,
         level_heights=(30, 200),
     )
-    return model.with_output("landmarks") if landmarks else model
+    return model.with_outputs(LANDMARK_OUTPUTS) if landmarks else model
 
 
 def residual_block(name: str, input: str, channels: int) -> list[Conv]:

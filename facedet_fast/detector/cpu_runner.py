@@ -1,7 +1,6 @@
 """A single-stage model on the CPU: one native call from pixels to faces."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -22,10 +21,8 @@ class CpuRunner:
         self,
         model: SingleStageModel,
         tensors: Mapping[str, np.ndarray],
-        precision: Precision = "auto",
+        precision: Precision,
     ) -> None:
-        if isinstance(model, tuple):  # until training has moved
-            (model, tensors), precision = model, tensors
         self._model = model
         self._decoder = Decoder(model.outputs, model.calibration)
         self.network = CpuNetwork(fold(model.graph, tensors), precision)
@@ -51,7 +48,3 @@ class CpuRunner:
             network.native, pixels, sized, geometry, threshold, network.band_pixels, threads
         )
         return self._decoder.detections(*found)
-
-    def detect(self, *arguments: Any) -> Any:  # until training has moved
-        faces = self.find_faces(*arguments)
-        return faces.boxes, faces.scores

@@ -1,17 +1,20 @@
 """What a head's channels mean, and the compiled decoder that turns them into faces."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from facedet_fast import _core
 from facedet_fast.detections import Detections
+from facedet_fast.ops.checks import check_choice
 
 # Every head starts with these: a logit, the offset of the box's centre in strides, and the
 # logarithm of each of its sides in BOX_STRIDES strides.
 BASIC_OUTPUTS = ("score", "box")
 BASIC_CHANNELS = 5
 BOX_STRIDES = 3
+LANDMARK_OUTPUTS = (*BASIC_OUTPUTS, "landmarks")
 
 
 class ExtraOutput(NamedTuple):
@@ -34,18 +37,25 @@ EXTRA_OUTPUTS = {
 }
 
 
-def extra_channels(outputs: tuple[str, ...]) -> dict[str, slice]:
-    """Return the channels of each extra output in a head that gives `outputs`."""
-    channels, start = {}, BASIC_CHANNELS
+def channels_of(outputs: Sequence[str]) -> dict[str, slice]:
+    """Return the channels of each output, in a head that gives `outputs`.
+
+    Raises:
+        ValueError: they are not `BASIC_OUTPUTS` and then some of `EXTRA_OUTPUTS`, each once.
+    """
+    channels, start = {"score": slice(0, 1), "box": slice(1, BASIC_CHANNELS)}, BASIC_CHANNELS
     for name in outputs[len(BASIC_OUTPUTS) :]:
+        check_choice("an extra output", name, EXTRA_OUTPUTS)
         channels[name] = slice(start, start + len(EXTRA_OUTPUTS[name].decodings))
         start = channels[name].stop
+    if list(outputs) != list(channels):
+        raise ValueError(f"outputs must start with {BASIC_OUTPUTS} and not repeat, got {outputs!r}")
     return channels
 
 
-def channel_count(outputs: tuple[str, ...]) -> int:
+def channel_count(outputs: Sequence[str]) -> int:
     """Return the width of a head that gives `outputs`."""
-    return max((part.stop for part in extra_channels(outputs).values()), default=BASIC_CHANNELS)
+    return channels_of(outputs)[outputs[-1]].stop
 
 
 class Calibration(NamedTuple):
@@ -61,7 +71,8 @@ class Decoder:
     def __init__(self, outputs: tuple[str, ...], calibration: Calibration) -> None:
         self._columns = {
             name: slice(channels.start - BASIC_CHANNELS, channels.stop - BASIC_CHANNELS)
-            for name, channels in extra_channels(outputs).items()
+            for name, channels in channels_of(outputs).items()
+            if name in EXTRA_OUTPUTS
         }
         self.native = _core.Decoder(
             logit_gain=calibration.gain,

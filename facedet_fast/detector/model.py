@@ -1,13 +1,12 @@
 """All that a weights file says about a model, besides its tensors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
-from facedet_fast.detector.head import BASIC_OUTPUTS, EXTRA_OUTPUTS, Calibration, channel_count
+from facedet_fast.detector.head import Calibration, channel_count
 from facedet_fast.graph import Conv, Graph
 from facedet_fast.graph.nodes import check_between
-from facedet_fast.ops.checks import check_choice
 
 SINGLE_STAGE = "single_stage"
 
@@ -31,7 +30,7 @@ class SingleStageModel:
 
     Args:
         heads: one for each of the graph's outputs.
-        outputs: what each head gives: "score", "box", and then any of `EXTRA_OUTPUTS`.
+        outputs: what each head gives: "score", "box", and then any of `head.EXTRA_OUTPUTS`.
         threshold: the default one, on calibrated scores.
         smallest_face: the height of the smallest faces that the network finds well.
         level_heights: in a level's own pixels. Each level of the pyramid takes over from the one
@@ -51,11 +50,6 @@ class SingleStageModel:
 
     def __post_init__(self) -> None:
         _check_size(self.graph)
-        basic, extra = self.outputs[: len(BASIC_OUTPUTS)], self.outputs[len(BASIC_OUTPUTS) :]
-        if basic != BASIC_OUTPUTS or len(set(extra)) < len(extra):
-            raise ValueError(f"outputs must start with {BASIC_OUTPUTS}, and not repeat")
-        for name in extra:
-            check_choice("an extra output", name, EXTRA_OUTPUTS)
         if tuple(head.name for head in self.heads) != self.graph.outputs:
             raise ValueError(f"the heads must be the graph's outputs, {self.graph.outputs}")
         for name, face_heights in self.heads:
@@ -74,19 +68,15 @@ class SingleStageModel:
         """The default of `Detector`'s argument, at which the image keeps its size."""
         return self.smallest_face
 
-    def with_output(self, name: str) -> Self:
-        """Return the model with one of `EXTRA_OUTPUTS` added to each head, if it lacks that."""
-        if name in self.outputs:
-            return self
-        check_choice("name", name, EXTRA_OUTPUTS)
-        outputs = (*self.outputs, name)
+    def with_outputs(self, outputs: Sequence[str]) -> Self:
+        """Return the model with heads that give `outputs` instead."""
         nodes = tuple(
             node._replace(channels=channel_count(outputs))
             if isinstance(node, Conv) and node.name in self.graph.outputs
             else node
             for node in self.graph.nodes
         )
-        return replace(self, graph=replace(self.graph, nodes=nodes), outputs=outputs)
+        return replace(self, graph=replace(self.graph, nodes=nodes), outputs=tuple(outputs))
 
     def header(self) -> dict[str, Any]:
         """Return the header of the model's weights file."""

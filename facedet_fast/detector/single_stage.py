@@ -1,11 +1,12 @@
 """A single-stage model in plain PyTorch: the module that trains, and the decoding of its heads."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from facedet_fast.detector.head import BASIC_OUTPUTS, BOX_STRIDES, EXTRA_OUTPUTS, extra_channels
+from facedet_fast.detector.head import BOX_STRIDES, EXTRA_OUTPUTS, LANDMARK_OUTPUTS, channels_of
 from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.graph import Grid
 from facedet_fast.graph.module import GraphModule
@@ -19,48 +20,30 @@ class SingleStageNetwork(GraphModule):
 
     Example:
         >>> from facedet_fast.detector.architecture import default_model
-        >>> network = SingleStageNetwork(default_model()).with_output("landmarks").eval()
+        >>> network = SingleStageNetwork(default_model()).with_outputs(LANDMARK_OUTPUTS).eval()
         >>> [tuple(head.shape) for head in network(torch.zeros(1, 3, 64, 64))]
         [(1, 15, 4, 4), (1, 15, 8, 8)]
     """
 
     def __init__(self, model: SingleStageModel) -> None:
-        if isinstance(model, list):  # until training has moved
-            from dataclasses import asdict
-
-            from facedet_fast.detector.plan import Plan
-
-            model = Plan.of([asdict(layer) for layer in model], {})[0]
         super().__init__(model.graph)
         self.model = model
         self.grids, self.heads = model.graph.grids, model.graph.outputs
         for name in self.heads:
             self._initialize_head(self.get_submodule(name))
 
-    @property
-    def layers(self) -> Any:  # until training has moved
-        from facedet_fast.detector.layers import Layer
-
-        def old(n: Any) -> Any:
-            kind: Any = "pool"
-            if hasattr(n, "channels"):
-                kind = "head" if n.name in self.heads else "relu" if n.activation else "linear"
-            channels, residual = self.grids[n.name].channels, getattr(n, "residual", None)
-            return Layer(n.name, n.input, channels, n.kernel, n.stride, residual, kind)
-
-        return [old(node) for node in self.graph.nodes]
-
-    def with_output(self, name: str) -> Self:
-        """Return a copy on the CPU whose heads also give one of `EXTRA_OUTPUTS`, as yet untrained.
-
-        Its other outputs are unchanged.
-        """
-        wider = type(self)(self.model.with_output(name)).train(self.training)
-        state = wider.state_dict()  # shares the module's memory
+    def with_outputs(self, outputs: Sequence[str]) -> Self:
+        """Return a copy on the CPU whose heads give `outputs`. Those that are new are untrained."""
+        copy = type(self)(self.model.with_outputs(outputs)).train(self.training)
+        old, new = channels_of(self.model.outputs), channels_of(copy.model.outputs)
+        state = copy.state_dict()  # shares the module's memory
         for key, value in self.state_dict().items():
-            rows = slice(len(value)) if value.ndim else ...
-            state[key][rows] = value
-        return wider
+            if key.partition(".")[0] in self.heads and value.ndim:
+                for name in old.keys() & new.keys():
+                    state[key][new[name]] = value[old[name]]
+            else:
+                state[key].copy_(value)
+        return copy
 
     @torch.no_grad()
     def _initialize_head(self, head: nn.Module) -> None:
@@ -70,9 +53,10 @@ class SingleStageNetwork(GraphModule):
         nn.init.normal_(conv.weight, std=0.01)
         nn.init.zeros_(conv.bias)
         conv.bias[0] = _INITIAL_LOGIT
-        for name, channels in extra_channels(self.model.outputs).items():
-            conv.weight[channels] = 0
-            conv.bias[channels] = torch.tensor(EXTRA_OUTPUTS[name].initial)
+        for name, channels in channels_of(self.model.outputs).items():
+            if name in EXTRA_OUTPUTS:
+                conv.weight[channels] = 0
+                conv.bias[channels] = torch.tensor(EXTRA_OUTPUTS[name].initial)
 
 
 def decode_boxes(outputs: Tensor, rows: Tensor, columns: Tensor, grid: Grid) -> Tensor:
@@ -84,10 +68,10 @@ def decode_boxes(outputs: Tensor, rows: Tensor, columns: Tensor, grid: Grid) -> 
 
 
 def decode_landmarks(outputs: Tensor, boxes: Tensor) -> Tensor:
-    """Return the points [...,5,2] of `outputs` whose first extra is "landmarks".
+    """Return the points [...,5,2] in the `outputs` of a head that gives `LANDMARK_OUTPUTS`.
 
     `boxes` [...,4] are those of the same cells, not clipped.
     """
-    channels = extra_channels((*BASIC_OUTPUTS, "landmarks"))["landmarks"]
+    channels = channels_of(LANDMARK_OUTPUTS)["landmarks"]
     near, far = boxes[..., None, :2], boxes[..., None, 2:]
     return (near + far) / 2 + outputs[..., channels].unflatten(-1, (-1, 2)) * (far - near)

@@ -1,15 +1,12 @@
 """The detector's weights files and checkpoints: the shipped ones, and those of any format."""
 
 import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import TypeAlias
 
 from facedet_fast.detector.migration import from_format_1
 from facedet_fast.detector.model import SINGLE_STAGE, SingleStageModel, WindowModel
-from facedet_fast.graph.weights import Weights, read_file, write_file
+from facedet_fast.graph.weights import Weights, read_file, write_weights
 
 __all__ = [
     "MODELS",
@@ -25,13 +22,6 @@ WeightsSource: TypeAlias = str | os.PathLike[str] | None
 
 # The architecture behind each name that users give. Its shipped file is named after it.
 MODELS = {"single-stage": SINGLE_STAGE, "window": "window32", "lab": "lab32"}
-
-
-def write_weights(path: Path, header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
-    """Write a model's `header()`, with any other JSON values added, and its tensors."""
-    if "layers" in header or set(header) == {"architecture"}:  # until training has moved
-        _, header, tensors = from_format_1(Weights(path, dict(header), dict(tensors)))
-    write_file(path, header, tensors)
 
 
 def read_weights(source: WeightsSource = None, *, checkpoint: bool = False) -> Weights:

@@ -46,7 +46,7 @@ class Weights(NamedTuple):
             raise self.misfit(error) from error
 
 
-def write_file(path: Path, header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
+def write_weights(path: Path, header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
     """Write `header` as JSON and `tensors` by name. A failure or a kill leaves the earlier file."""
     contiguous = {name: np.asarray(value, order="C") for name, value in tensors.items()}
     fields = json.loads(json.dumps({**header, "version": FORMAT_VERSION}))  # as it will be read

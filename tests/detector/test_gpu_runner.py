@@ -15,6 +15,7 @@ import facedet_fast
 from facedet_fast import _core
 from facedet_fast.detector import Detector, devices
 from facedet_fast.detector.architecture import default_model, head_node
+from facedet_fast.detector.head import LANDMARK_OUTPUTS
 from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import model_of, read_weights, write_weights
@@ -59,7 +60,7 @@ def weights_of(tmp_path):
         model, names = default_model(), [node.name for node in layers]
         heads = tuple(head for head in model.heads if head.name in names)
         own = replace(model.graph, nodes=layers, outputs=tuple(head.name for head in heads))
-        model = replace(model, graph=own, heads=heads).with_output("landmarks")
+        model = replace(model, graph=own, heads=heads).with_outputs(LANDMARK_OUTPUTS)
         network = SingleStageNetwork(model)
         for module in network.modules():
             if isinstance(module, torch.nn.Conv2d):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from facedet_fast import reference
 from facedet_fast.detector.architecture import default_model
-from facedet_fast.detector.head import Calibration, Decoder
+from facedet_fast.detector.head import BASIC_OUTPUTS, LANDMARK_OUTPUTS, Calibration, Decoder
 from facedet_fast.detector.pyramid import pyramid_for
 from facedet_fast.detector.single_stage import SingleStageNetwork, decode_boxes, decode_landmarks
 from facedet_fast.graph import Grid
@@ -66,7 +66,7 @@ def test_faces_are_decoded_suppressed_and_voted_on(
 def test_adding_landmarks_keeps_the_other_outputs_and_starts_at_the_mean_face():
     network, pixels = SingleStageNetwork(default_model()), torch.rand(2, 3, 64, 96) * 255
     network(pixels)  # moves the BatchNorm statistics
-    wider = network.eval().with_output("landmarks")
+    wider = network.eval().with_outputs(LANDMARK_OUTPUTS)
     assert list(wider.state_dict()) == list(network.state_dict())
     for before, after in zip(network(pixels), wider(pixels), strict=True):
         torch.testing.assert_close(after[:, :5], before)
@@ -75,7 +75,7 @@ def test_adding_landmarks_keeps_the_other_outputs_and_starts_at_the_mean_face():
         )
         assert 0 < eye[0] < mouth[0] < nose[0] < other_mouth[0] < other_eye[0] < 1
         assert 0 < eye[1] < nose[1] < mouth[1] < 1
-    torch.testing.assert_close(wider.with_output("landmarks").state_dict(), wider.state_dict())
+    torch.testing.assert_close(wider.with_outputs(BASIC_OUTPUTS).state_dict(), network.state_dict())
 
 
 def test_a_heads_width_must_match_its_outputs():

@@ -6,9 +6,9 @@ import safetensors.torch
 import torch
 
 from facedet_fast import Detector
+from facedet_fast.detector.model import WindowModel
 from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.weights import MODELS, read_weights, write_weights
-from facedet_fast.training.export import state_arrays
 from facedet_fast.windows.networks import lab_network, window_network
 
 WINDOW_ARCHITECTURE = "window32"
@@ -17,7 +17,8 @@ WINDOW_ARCHITECTURE = "window32"
 def test_round_trip(tmp_path):
     network = window_network().to(memory_format=torch.channels_last)
     network(torch.rand(4, 3, 32, 32))  # moves the BatchNorm statistics
-    write_weights(tmp_path / "weights", {"architecture": "window32"}, state_arrays(network))
+    tensors = {name: value.numpy() for name, value in network.state_dict().items()}
+    write_weights(tmp_path / "weights", WindowModel("window32").header(), tensors)
     loaded = load_network(tmp_path / "weights")
     assert not loaded.training
     torch.testing.assert_close(loaded.state_dict(), network.state_dict(), rtol=0, atol=0)
