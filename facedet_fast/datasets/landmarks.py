@@ -33,7 +33,7 @@ def keypoint_layout(count: int, names: Sequence[str] = ()) -> Layout | None:
 
 def five_points(keypoints: np.ndarray, layout: Layout) -> np.ndarray:
     """Return [5,2] from rows of `x y` or `x y visibility`, with NaN for unlabelled points."""
-    labelled = (keypoints[:, :2] > 0).any(axis=1)  # tools write `0 0` or `-1 -1` for no point
+    labelled = keypoints[:, :2].max(axis=1) > 0  # tools write `0 0` or `-1 -1` for no point
     if keypoints.shape[1] == 3:
         labelled &= keypoints[:, 2] > 0
     positions = np.where(labelled[:, None], keypoints[:, :2], np.nan)

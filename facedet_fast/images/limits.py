@@ -30,6 +30,25 @@ def our_pixel_limit() -> Iterator[None]:
         _ours_applies.reset(token)
 
 
+class _AvifDecoder:
+    """Pillow's AVIF decoder, with our limit in place of the one that its plugin passes."""
+
+    def __init__(self, decoder: Any) -> None:
+        self._decoder = decoder
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._decoder, name)
+
+    def get_frame(self, index: int, *limit: int) -> Any:
+        return self._decoder.get_frame(index, *(MAX_PIXELS for _ in limit))  # not all pass one
+
+
+def lift_avif_limit(picture: Any) -> None:
+    """Let an AVIF that we opened decode, as its plugin would stop at half of Pillow's limit."""
+    if picture.format == "AVIF" and hasattr(picture, "_decoder"):
+        picture._decoder = _AvifDecoder(picture._decoder)
+
+
 def _wrap_pillows_check() -> None:
     """Pillow's limit is one global, which its JPEG and TIFF plugins read while they parse a header.
 

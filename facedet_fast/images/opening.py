@@ -10,7 +10,7 @@ from typing import IO
 
 from PIL import Image, UnidentifiedImageError
 
-from facedet_fast.images.limits import check_size, our_pixel_limit
+from facedet_fast.images.limits import check_size, lift_avif_limit, our_pixel_limit
 
 # Most are TIFF files, of which Pillow would quietly read only the small preview.
 RAW_SUFFIXES = frozenset(
@@ -24,8 +24,9 @@ RAW_SUFFIXES = frozenset(
 # The ways in which Pillow's parsers fail on bad bytes.
 DAMAGE = (
     *(OSError, SyntaxError, EOFError, LookupError, TypeError, RuntimeError, ArithmeticError),
-    *(struct.error, zlib.error),
+    *(AssertionError, struct.error, zlib.error),
 )
+UNREADABLE_METADATA = *DAMAGE, ValueError, Warning  # a host program may have made warnings errors
 
 
 @contextmanager
@@ -55,6 +56,7 @@ def open_image(source: str | os.PathLike[str] | bytes, name: str = "") -> Iterat
             raise ValueError("cannot read camera raw files; export it as JPEG first")
         picture = _identify(file if file.seekable() else io.BytesIO(file.read()))
         check_size(*picture.size)
+        lift_avif_limit(picture)
         yield picture
 
 
@@ -76,7 +78,7 @@ def _identify(file: IO[bytes]) -> Image.Image:
         return Image.open(file)
     except UnidentifiedImageError as unidentified:
         # Not registered with Pillow: the import takes 14 ms, and the registry is the host's.
-        from pi_heif import HeifImageFile
+        from pi_heif import HeifImageFile  # type: ignore[import-untyped]
 
         file.seek(0)
         try:

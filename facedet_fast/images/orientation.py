@@ -1,17 +1,19 @@
 """How a stored picture is turned to be upright."""
 
-import os
+import io
 import struct
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from facedet_fast.images.opening import DAMAGE, open_image
+from facedet_fast.images.opening import UNREADABLE_METADATA, open_image
 
 _ORIENTATION_KEYS = "exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp"
+_PNG_TEXT = b"tEXt", b"zTXt", b"iTXt"
+_PNG_KEYWORDS = tuple(f"{key}\0".encode() for key in _ORIENTATION_KEYS)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def stored_turn(picture: Image.Image) -> Turn:
     if picture.format == "HEIF":
         return _TURNS.get(picture.info.get("original_orientation") or 1, NO_TURN)
     if picture.format == "PNG" and "exif" not in picture.info:
-        picture.info.update(_late_png_exif(picture.fp))  # type: ignore[attr-defined]
+        picture.info.update(_late_png_metadata(picture.fp))  # type: ignore[attr-defined]
     return _exif_turn(picture)
 
 
@@ -98,29 +100,28 @@ def decode_upright(picture: Image.Image) -> Image.Image:
     return _exif_turn(picture).of_picture(picture)
 
 
-def readable_exif(picture: Image.Image) -> Image.Exif | None:
-    """Return the picture's EXIF, or None if it cannot be parsed."""
-    try:
-        return Image.Image.getexif(picture)  # a PNG's own getexif() decodes the pixels
-    except (*DAMAGE, ValueError, Warning):  # a host program may have made warnings errors
-        return None
-
-
 def _exif_turn(picture: Image.Image) -> Turn:
     try:
-        return _TURNS[(readable_exif(picture) or {})[ExifTags.Base.Orientation]]
-    except (*DAMAGE, ValueError, Warning):  # tags are parsed only when they are read
+        exif = Image.Image.getexif(picture)  # a PNG's own getexif() decodes the pixels
+        return _TURNS.get(exif.get(ExifTags.Base.Orientation, 1), NO_TURN)
+    except UNREADABLE_METADATA:
         return NO_TURN
 
 
-def _late_png_exif(file: IO[bytes]) -> dict[str, bytes]:
-    """Return the EXIF that some programs write after a PNG's pixels."""
+def _late_png_metadata(file: IO[bytes]) -> dict[Any, Any]:
+    """Return the EXIF or XMP that some programs write after a PNG's pixels."""
     file.seek(8)
-    while len(header := file.read(8)) == 8:
+    after_pixels = False
+    while len(header := file.read(8)) == 8 and not header.endswith(b"IEND"):
         length, kind = struct.unpack(">I4s", header)
+        end = file.tell() + length + 4
+        after_pixels |= kind == b"IDAT"
         if kind == b"eXIf":
             return {"exif": file.read(length)}
-        if kind == b"IEND":
-            break
-        file.seek(length + 4, os.SEEK_CUR)
+        if after_pixels and kind in _PNG_TEXT and file.read(80).startswith(_PNG_KEYWORDS):
+            file.seek(0)
+            decoded = Image.open(io.BytesIO(file.read()))
+            decoded.load()  # Pillow's only way to these
+            return decoded.info
+        file.seek(end)
     return {}

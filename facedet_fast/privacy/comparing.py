@@ -19,7 +19,7 @@ from facedet_fast.privacy.frames import (
 )
 
 _BLOCK = 8  # lossy copies are compared by the means of such blocks, which compression keeps
-_LARGEST_BLOCK_ERROR = 32  # of 255. A JPEG of quality 1, turned, has blocks that are off by 19.
+_LARGEST_BLOCK_ERROR = 32  # of 255. A JPEG of quality 1, turned, has blocks that are off by 21.
 _LARGEST_MEAN_ERROR = 6
 
 

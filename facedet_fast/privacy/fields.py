@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 from PIL import ExifTags, Image, IptcImagePlugin
 
 from facedet_fast.images import open_image
-from facedet_fast.images.opening import DAMAGE
+from facedet_fast.images.opening import UNREADABLE_METADATA
 from facedet_fast.privacy.containers import SEPARATORS
 from facedet_fast.privacy.profiles import anonymous_profile
 
@@ -93,7 +93,7 @@ def _exif(picture: Image.Image) -> _Found:
         exif = Image.Exif()
         exif.load(picture.info.get("exif", b""))
         yield from _exif_tags(picture.getexif())
-    except (*DAMAGE, ValueError, Warning):
+    except UNREADABLE_METADATA:
         yield "EXIF", "Unreadable segment", "may hold anything"
 
 

@@ -30,12 +30,11 @@ def with_palette(pixels):
     return picture
 
 
-def png_header(width, height):
-    def chunk(content):
-        return (
-            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
-        )
+def chunk(content):
+    return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
 
+
+def png_header(width, height):
     header = chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT")
 
@@ -214,6 +213,25 @@ def test_odd_exif_does_not_spoil_good_pixels(tmp_path, kind, exif, turns):
     assert (every_way_in(data, tmp_path) == expected).all()
 
 
+SIDEWAYS = exif_of((0x0112, 3, 1, b"\6"))
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        b"eXIf" + SIDEWAYS[6:],
+        b"tEXtRaw profile type exif\0\nexif\n32\n" + SIDEWAYS.hex().encode(),
+        b'iTXtXML:com.adobe.xmp\0\0\0\0\0<a tiff:Orientation="6"/>',
+    ],
+    ids=["EXIF", "ImageMagick", "XMP"],
+)
+@pytest.mark.parametrize("pixels", [RGB, RGB.astype(np.uint16)], ids=["8 bits", "16 bits"])
+def test_an_orientation_after_a_pngs_pixels(tmp_path, pixels, metadata):
+    data = bytes(imagecodecs.png_encode(pixels))
+    data = data[:-12] + chunk(metadata) + data[-12:]
+    assert (every_way_in(data, tmp_path) == np.rot90(RGB, -1)).all()
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_pixels_and_points_turn_as_the_picture_does(tmp_path, orientation):
     exif = exif_of((0x0112, 3, 1, bytes([orientation])))
@@ -274,9 +292,9 @@ def test_a_200_megapixel_jpeg_opens(tmp_path):
         Image.open(io.BytesIO(data))
 
 
-@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "GIF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP", "GIF", "AVIF"])
 def test_pillows_limit_binds_the_host_and_not_us(monkeypatch, kind):
-    data = encoded(Image.new("RGB", (2000, 1100)), kind)
+    data = encoded(Image.new("RGB", (2000, 1100)), kind, speed=10)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert load_pixels(data).shape == (1100, 2000, 3)
     with open_image(data), ThreadPoolExecutor(1) as host:
