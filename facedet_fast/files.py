@@ -1,6 +1,5 @@
 """Writing files, so that a final name never holds part of one, and every error names its file."""
 
-import glob
 import os
 import re
 import stat
@@ -10,7 +9,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-_DESCRIPTOR_FOLDER = re.compile(r"/dev/fd|/proc/\d+(/task/\d+)?/fd")
+_DESCRIPTOR_FOLDER = r"/dev/fd|/proc/\d+(/task/\d+)?/fd"
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -87,7 +86,7 @@ def is_stream(path: Path) -> bool:
     except OSError:
         return False
     # /dev/stdout leads to a regular file when the shell has redirected it to one.
-    while not _DESCRIPTOR_FOLDER.fullmatch(os.path.realpath(path.parent)):
+    while not re.fullmatch(_DESCRIPTOR_FOLDER, os.path.realpath(path.parent)):
         if not path.is_symlink():
             return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
         path = path.parent / path.readlink()
@@ -135,12 +134,12 @@ def _remove_abandoned_partials(target: Path) -> None:
     """Remove what killed processes left of their attempts to write `target`."""
     if os.name != "posix":
         return
-    for name in glob.glob(f"{_partial_prefix(target)}[0-9]*-*.partial", root_dir=target.parent):
+    for partial in target.parent.glob(f"{_partial_prefix(target)}[0-9]*-*.partial"):
         with suppress(OSError, ValueError, OverflowError):
             try:
-                os.kill(int(name.split("-")[1]), 0)  # signal 0 only asks whether it is alive
+                os.kill(int(partial.name.split("-")[1]), 0)  # signal 0 only asks if it is alive
             except ProcessLookupError:
-                (target.parent / name).unlink()
+                partial.unlink()
 
 
 def _rename_to_free_name(partial: Path, path: Path) -> None:

@@ -2,9 +2,8 @@
 
 import io
 import struct
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -16,8 +15,7 @@ _PNG_TEXT = b"tEXt", b"zTXt", b"iTXt"
 _PNG_KEYWORDS = tuple(f"{key}\0".encode() for key in _ORIENTATION_KEYS)
 
 
-@dataclass(frozen=True)
-class Turn:
+class Turn(NamedTuple):
     """The way from stored to upright: mirror the stored axes, then exchange them."""
 
     mirrors_x: bool
@@ -62,8 +60,7 @@ _TURNS = {  # by EXIF orientation
 }
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     """An image's upright size, and the turn that takes its stored pixels there."""
 
     width: int

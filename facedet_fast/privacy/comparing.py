@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -23,8 +23,7 @@ _LARGEST_BLOCK_ERROR = 32  # of 255. A JPEG of quality 1, turned, has blocks tha
 _LARGEST_MEAN_ERROR = 6
 
 
-@dataclass(frozen=True, eq=False)
-class Appearance:
+class Appearance(NamedTuple):
     """A summary of one upright frame, small enough to hold for every frame of a file."""
 
     shape: tuple[int, ...]

@@ -3,9 +3,11 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
+from facedet_fast import Detections, Detector
 from facedet_fast.cli import main
 
 
@@ -146,3 +148,25 @@ def test_file_names_stay_text(photos, capsys):
     shown = r"a\x1b[2J\n\x9b\u202e\udcff é"
     assert out.splitlines()[0] == f"{shown}.png: 1 face, drawn in drawn/{shown}.jpg"
     assert err == f"facedet-fast: {shown}.absent: No such file or directory\n"
+
+
+def test_landmarks_are_printed_drawn_and_evaluated(monkeypatch, capsys):
+    points = [[60.0, 80.0], [120.0, 80.0], [90.0, 110.0], [65.0, 140.0], [115.0, 140.0]]
+    boxes, scores = np.array([[30.0, 30, 150, 170], [0, 0, 9, 9]]), np.array([0.99, 0.3])
+    found = Detections(boxes, scores, np.array([points, np.zeros((5, 2))]))
+    monkeypatch.setattr(Detector, "__call__", lambda *_: found)
+    Image.new("RGB", (900, 200)).save("a.png")
+    assert main(["detect", "a.png", "--json", "--draw", "drawn", "--threshold", "0.5"]) == 0
+    saved = capsys.readouterr().out
+    assert [face["landmarks"] for face in json.loads(saved)["faces"]] == [points]
+    with Image.open("drawn/a.jpg") as drawn:
+        assert all(max(drawn.getpixel((x, y))) > 120 for x, y in points)
+        assert max(drawn.getpixel((90, 80))) < 20
+
+    Path("saved.jsonl").write_text(saved)
+    labelled = " ".join(f"{x + 6} {y} 0" for x, y in points)
+    Path("label.txt").write_text(f"# a.png\n30 30 120 140 {labelled}\n")
+    command = ["evaluate", "label.txt", "--detections", "saved.jsonl", "--json"]
+    assert main([*command, "--report", "page.html"]) == 0
+    assert json.loads(capsys.readouterr().out)["landmarks"]["median"] == pytest.approx(0.1)
+    assert "Landmark error" in Path("page.html").read_text()
