@@ -113,7 +113,7 @@ class Detector:
         Raises:
             OSError, TypeError, ValueError: an image cannot be read, or is too large.
         """
-        if isinstance(image, list | tuple):
+        if isinstance(image, (list, tuple)):
             return self._detect_all(image, bgr)
         runner = self._runner()
         (faces,) = runner.finish([runner.start(image, bgr, self._step_for, self.threshold)])

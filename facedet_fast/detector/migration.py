@@ -23,6 +23,7 @@ _WINDOW_SETTINGS = {"threshold": 0.5, "min_face": 40, "smallest_face": 24, "even
 # Training leaves no run of zero bytes this long: even a weight that decays to nothing keeps its
 # sign. A lost disk sector is four times as long.
 _ZERO_RUN = bytes(128)
+# Where most of either kind are zero, the network was never trained.
 _ZERO_UNTIL_TRAINED = (".bias", ".running_mean")
 
 
@@ -34,9 +35,9 @@ def from_format_1(weights: Weights) -> Weights:
     """
     path, header, tensors = weights
     if "checkpoint" in header:  # it describes no model, and only its network is never zero
-        _check_for_zeros(weights, [name for name in tensors if name.startswith("network.")])
+        _check_for_zeros(weights, prefix="network.")
         return weights
-    _check_for_zeros(weights, list(tensors))
+    _check_for_zeros(weights, prefix="")
     if weights.architecture != SINGLE_STAGE:
         return Weights(path, header | _WINDOW_SETTINGS, tensors)
     with weights.blamed():
@@ -45,13 +46,18 @@ def from_format_1(weights: Weights) -> Weights:
     return Weights(path, header, {_new_name(name): value for name, value in tensors.items()})
 
 
-def _check_for_zeros(weights: Weights, names: list[str]) -> None:
+def _check_for_zeros(weights: Weights, prefix: str) -> None:
     """Format 1 has no checksum, but an interrupted copy or download leaves zeros."""
-    for name in names:
-        tensor = weights.tensors[name]
-        if _ZERO_RUN in tensor.tobytes() and (
-            tensor.any() or not name.endswith(_ZERO_UNTIL_TRAINED)
-        ):
+    tensors = {name: value for name, value in weights.tensors.items() if name.startswith(prefix)}
+    all_zero = {name for name, value in tensors.items() if not value.tobytes().strip(b"\0")}
+    untrained = set()
+    for suffix in _ZERO_UNTIL_TRAINED:
+        alike = {name for name in tensors if name.endswith(suffix)}
+        if 2 * len(alike & all_zero) > len(alike):
+            untrained |= alike & all_zero
+    for name in sorted(tensors.keys() - untrained):
+        no_variance = name in all_zero and name.endswith(".running_var")
+        if no_variance or _ZERO_RUN in tensors[name].tobytes():
             raise ValueError(f"{weights.path}: damaged: tensor {name!r} has a stretch of zeros")
 
 

@@ -24,30 +24,39 @@ class Pyramid(NamedTuple):
 @lru_cache(maxsize=256)
 def pyramid_for(model: SingleStageModel, rows: int, columns: int, step: float) -> Pyramid:
     """Return the levels from a first `step` down to where a face could fill the frame."""
-    takes_over, hands_over = model.level_heights
-    tallest = max(head.face_heights[1] for head in model.heads)
     shortest_side = max(_SHORTEST_SIDE, model.graph.smallest_side)
-    levels: list[Level] = []
-    geometry = []
+    levels: tuple[Level, ...] = ()
+    geometry: tuple[_core.HeadGeometry, ...] = ()
     zoom, is_last = 1.0, False
     while not is_last:
         rows, columns, zoom = int(rows / step), int(columns / step), zoom * step
         if min(rows, columns) < shortest_side:
             break
-        is_last = min(rows, _FACE_HEIGHT_TO_WIDTH * columns) <= hands_over
-        lowest = takes_over if levels else 0
-        highest = math.inf if is_last else hands_over
-        levels.append(Level(rows, columns, step))
-        for name, (_, learned) in model.heads:
-            grid = model.graph.grids[name]
-            geometry.append(
-                _core.HeadGeometry(
-                    stride=zoom * grid.stride,
-                    centre=zoom * grid.centre,
-                    unit_side=zoom * (BOX_STRIDES * grid.stride),
-                    lowest=zoom * lowest,
-                    highest=zoom * (highest if learned == tallest else _HEAD_REACH * learned),
-                )
-            )
+        is_last = min(rows, _FACE_HEIGHT_TO_WIDTH * columns) <= model.level_heights[1]
+        geometry += _geometry(model, zoom, not levels, is_last)
+        levels += (Level(rows, columns, step),)
         step = _LEVEL_STEP
-    return Pyramid(tuple(levels), tuple(geometry))
+    return Pyramid(levels, geometry)
+
+
+@lru_cache(maxsize=256)
+def _geometry(
+    model: SingleStageModel, zoom: float, is_first: bool, is_last: bool
+) -> tuple[_core.HeadGeometry, ...]:
+    """Of each head, on a level whose pixels are `zoom` of the image's."""
+    lowest = 0 if is_first else model.level_heights[0]
+    highest = math.inf if is_last else model.level_heights[1]
+    tallest = max(head.face_heights[1] for head in model.heads)
+    geometry = []
+    for name, (_, learned) in model.heads:
+        grid = model.graph.grids[name]
+        geometry.append(
+            _core.HeadGeometry(
+                stride=zoom * grid.stride,
+                centre=zoom * grid.centre,
+                unit_side=zoom * (BOX_STRIDES * grid.stride),
+                lowest=zoom * lowest,
+                highest=zoom * (highest if learned == tallest else _HEAD_REACH * learned),
+            )
+        )
+    return tuple(geometry)

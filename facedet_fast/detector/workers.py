@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from functools import partial
 from typing import TypeVar
 
 from facedet_fast.ops.runtime import get_num_threads
@@ -13,12 +14,20 @@ Result = TypeVar("Result")
 # Each holds a decoded photograph. Further threads go to the kernels instead.
 _MOST_WORKERS = 8
 
-_worker = threading.local()
+
+class _Worker(threading.local):
+    threads = 0  # its share, or 0 on a thread that is no worker
+
+    def take_share(self, threads: int) -> None:
+        self.threads = threads
+
+
+_worker = _Worker()
 
 
 def kernel_threads() -> int:
     """The threads that one detection may use: inside `map_in_order`, its worker's share."""
-    return getattr(_worker, "threads", 0) or get_num_threads()
+    return _worker.threads or get_num_threads()
 
 
 def map_in_order(
@@ -32,8 +41,7 @@ def map_in_order(
         return
     from concurrent.futures import Future, ThreadPoolExecutor  # takes 5 ms to import
 
-    share = _worker, "threads", threads // workers
-    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=share)
+    pool = ThreadPoolExecutor(workers, initializer=partial(_worker.take_share, threads // workers))
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

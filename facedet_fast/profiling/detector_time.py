@@ -46,7 +46,8 @@ def time_detector(source: Path | bytes, device: torch.device, min_seconds: float
     )
     decode = Decoder(model.outputs, model.calibration).native.decode
     to_faces = partial(decode, heads, geometry, *picture.size, detector.threshold)
-    counted = count_layers(model.graph, levels, detector.precision)
+    winograd = device == CPU and detector.precision == "float32"
+    counted = count_layers(model.graph, levels, detector.precision, winograd)
     return DetectorTime(
         detector.precision,
         faces=len(detector(pixels)),

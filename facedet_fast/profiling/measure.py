@@ -65,7 +65,7 @@ def measure_profile(
     passes = step(story.compare_passes, network, picture, device, TABLE_SECONDS)
     growth = step(story.growth, network, picture, device, PLOT_SECONDS)
     detector = step(time_detector, source, device, TABLE_SECONDS)
-    roofs = step(measure_roofs, detector.precision, device, TABLE_SECONDS)
+    roofs = step(measure_roofs, detector.precision, detector.layers, device, TABLE_SECONDS)
     kernels = {
         name: step(sweep, kernel, CPU if kernel.cpu_only else device, PLOT_SECONDS)
         for name, kernel in KERNELS.items()

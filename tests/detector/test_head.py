@@ -9,9 +9,17 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from facedet_fast import reference
+from facedet_fast import _core, reference
 from facedet_fast.detector.architecture import default_model
-from facedet_fast.detector.head import BASIC_OUTPUTS, LANDMARK_OUTPUTS, Calibration, Decoder
+from facedet_fast.detector.cpu_runner import CpuRunner
+from facedet_fast.detector.head import (
+    BASIC_OUTPUTS,
+    EXTRA_OUTPUTS,
+    LANDMARK_OUTPUTS,
+    Calibration,
+    Decoder,
+    ExtraOutput,
+)
 from facedet_fast.detector.pyramid import pyramid_for
 from facedet_fast.detector.single_stage import SingleStageNetwork, decode_boxes, decode_landmarks
 from facedet_fast.graph import Grid
@@ -76,6 +84,17 @@ def test_adding_landmarks_keeps_the_other_outputs_and_starts_at_the_mean_face():
         assert 0 < eye[0] < mouth[0] < nose[0] < other_mouth[0] < other_eye[0] < 1
         assert 0 < eye[1] < nose[1] < mouth[1] < 1
     torch.testing.assert_close(wider.with_outputs(BASIC_OUTPUTS).state_dict(), network.state_dict())
+
+
+def test_a_new_output_needs_only_its_row_in_the_table(monkeypatch):
+    row = ExtraOutput(shape=(), decodings=(_core.Decoding.PLAIN,), initial=(0.25,))
+    monkeypatch.setitem(EXTRA_OUTPUTS, "blur", row)
+    monkeypatch.setattr("facedet_fast.detector.head.Detections", lambda *_, **extras: extras)
+    network = SingleStageNetwork(default_model()).with_outputs((*LANDMARK_OUTPUTS, "blur")).eval()
+    runner = CpuRunner(network.model, network.export([torch.rand(1, 3, 32, 32) * 255]), "float32")
+    extras = runner.find_faces(np.zeros((40, 40, 3), np.uint8), 1.0, 0.0, 1)
+    assert len(extras["blur"]) == len(extras["landmarks"]) > 0
+    np.testing.assert_allclose(extras["blur"], 0.25)
 
 
 def test_a_heads_width_must_match_its_outputs():

@@ -25,6 +25,16 @@ def test_flops_are_those_that_torch_counts():
     assert counted == 2 * sum(multiply_adds(network, (1, 3, *level[:2])) for level in levels)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (5, 12), (40, 33)])
+def test_needed_flops_leave_out_padding_and_what_winograd_saves(size):
+    graph, levels = Graph((Conv("only", IMAGE, 8),), ("only",)), [Level(*size, 1)]
+    taps = torch.nn.functional.conv2d(torch.ones(1, 3, *size), torch.ones(8, 3, 3, 3), padding=1)
+    (direct,) = count_layers(graph, levels, "float32")
+    (winograd,) = count_layers(graph, levels, "float32", winograd=True)
+    assert direct.needed_flops == 2 * taps.sum()
+    assert winograd.needed_flops == min(direct.needed_flops, direct.flops / 4)
+
+
 @pytest.mark.parametrize(("precision", "size"), [("int8", 1), ("float32", 4)])
 def test_bytes_follow_the_precision(precision, size):
     stem, head = count_layers(TINY, [Level(32, 48, 1)], precision)
