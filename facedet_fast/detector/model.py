@@ -10,8 +10,8 @@ from facedet_fast.graph.nodes import check_between
 
 SINGLE_STAGE = "single_stage"
 
-# A small file must not ask for much memory or time. A ResNet-34 with heads has 45 nodes, and computes
-# about 80 values for each pixel of the image.
+# A small file must not ask for much memory or time. A ResNet-34 with heads has 45 nodes, and
+# computes about 80 values for each pixel of the image.
 _MOST_NODES, _MOST_VALUES_A_PIXEL = 512, 256
 _LARGEST_KERNEL, _LARGEST_STRIDE, _MOST_CHANNELS = 31, 256, 4096
 _TALLEST_FACE = 4096

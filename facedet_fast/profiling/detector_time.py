@@ -33,6 +33,13 @@ class DetectorTime:
     layers: list[LayerCost]
 
 
+def default_flops(height: int, width: int) -> int:
+    """Count the default detector's arithmetic on an image of that size."""
+    model = SingleStageModel.from_header(read_weights().header)
+    levels = pyramid_for(model, height, width, _STEP).levels
+    return sum(layer.flops for layer in count_layers(model.graph, levels, "float32"))
+
+
 def time_detector(source: Path | bytes, device: torch.device, min_seconds: float) -> DetectorTime:
     """Time `Detector(device=device)` on an image file or its bytes."""
     detector, picture = Detector(device=device), load_image(source)

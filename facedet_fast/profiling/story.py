@@ -10,8 +10,7 @@ from torch import nn
 
 from facedet_fast.detector import Detector
 from facedet_fast.ops.iou import box_iou
-from facedet_fast.profiling.detector_time import default_plan, pyramid_of
-from facedet_fast.profiling.layer_costs import count_layers
+from facedet_fast.profiling.detector_time import default_flops
 from facedet_fast.profiling.memory import peak_bytes
 from facedet_fast.profiling.timing import Work, fastest, fastest_when_warm
 from facedet_fast.profiling.window_cost import (
@@ -76,10 +75,8 @@ def compare_passes(
     # The levels are scored in turn, so the largest alone sets the peak.
     works = _works(network, picture, LAB_SIDE, STRIDE, Detector(device=device), device)
     memory = dict(zip(works, peak_bytes(list(works.values()), device), strict=True))
-    plan = default_plan()
-    layers = count_layers(plan, pyramid_of(plan, LAB_SIDE, LAB_SIDE).levels, "float32")
     single_stage = (
-        *(SINGLE_STAGE, 1, sum(layer.flops for layer in layers)),
+        *(SINGLE_STAGE, 1, default_flops(LAB_SIDE, LAB_SIDE)),
         *(fastest_when_warm(works[SINGLE_STAGE], min_seconds, device), None),
     )
     passes = []

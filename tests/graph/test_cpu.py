@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 from facedet_fast import _core
@@ -132,6 +132,55 @@ def test_int8_equals_exact_integer_arithmetic(run_cpu, drawn, pixels, band_pixel
         actual = heads_however_divided(runner, pixels, band_pixels, threads)
         for head, expected in zip(actual, integer_heads(plan, pixels, sum_bits), strict=True):
             np.testing.assert_array_equal(head, expected)
+
+
+@st.composite
+def odd_graphs(draw, quantizable):
+    """Any wiring that a weights file may hold, however useless."""
+    widths = st.sampled_from([16, 32] if quantizable else [1, 3, 16, 20])
+    kernels, strides = st.sampled_from([1, 2, 3, 3, 4, 7]), st.sampled_from([1, 1, 1, 2, 2, 5])
+    stem = (4, 4) if quantizable else (draw(kernels), draw(strides))
+    nodes = [Conv("0", IMAGE, draw(widths), *stem)]
+    for nth in range(1, draw(st.integers(2, 5))):
+        names = str(nth), draw(st.sampled_from(nodes)).name
+        node = Conv(*names, draw(widths), draw(kernels), draw(strides))
+        if not quantizable and draw(st.integers(0, 3)) == 0:
+            nodes.append(MaxPool(*names, node.kernel, node.stride))
+            continue
+        grids = Graph((*nodes, node), (node.name,)).grids
+        stride = grids[node.name].stride
+        fitting = [one.name for one in nodes if grids[one.name].stride in (stride, 2 * stride)]
+        if fitting and draw(st.booleans()):
+            residual = draw(st.sampled_from(fitting))
+            node = node._replace(residual=residual, channels=grids[residual].channels)
+        nodes.append(node)
+    if quantizable:
+        channels = nodes[-1].channels if nodes[-1].residual else draw(st.integers(1, 70))
+        nodes[-1] = nodes[-1]._replace(activation=None, channels=channels)
+    return Graph(tuple(nodes), (nodes[-1].name,), 128, 64)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+@settings(max_examples=40)
+@given(data=st.data(), pixels=images(1, 90), **DIVISIONS)
+def test_any_graph_runs_rightly(run_cpu, precision, data, pixels, band_pixels, threads):
+    if precision == "int8" and not cpu.byte_sum_bits():
+        pytest.skip("this instruction set has no int8")
+    graph = data.draw(odd_graphs(quantizable=precision == "int8"))
+    try:
+        for side in *pixels.shape[:2], graph.smallest_side:
+            graph.sides(side)
+    except ValueError:
+        reject()
+    torch.manual_seed(0)
+    module = GraphModule(graph).half().float().eval()
+    plan = fold(graph, module.export([as_batch(pixels)]))
+    (actual,) = heads_however_divided(CpuNetwork(plan, precision), pixels, band_pixels, threads)
+    if precision == "int8":
+        (expected,) = integer_heads(plan, pixels, cpu.byte_sum_bits())
+    else:
+        (expected,) = map(cells, module(as_batch(pixels)))
+    np.testing.assert_allclose(actual, expected, atol=1e-5 * max(np.abs(expected).max(), 1))
 
 
 def test_no_input_can_overflow_a_16_bit_sum():
