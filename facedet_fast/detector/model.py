@@ -13,6 +13,7 @@ SINGLE_STAGE = "single_stage"
 # A small file must not ask for much memory or time. A ResNet-34 with heads has 45 nodes, and
 # computes about 80 values for each pixel of the image.
 _MOST_NODES, _MOST_VALUES_A_PIXEL = 512, 256
+_MOST_HEAD_VALUES_A_PIXEL = 2  # unlike the others, these are held for the whole image
 _LARGEST_KERNEL, _LARGEST_STRIDE, _MOST_CHANNELS = 31, 256, 4096
 _TALLEST_FACE = 4096
 
@@ -144,11 +145,13 @@ def _check_heights(name: str, heights: tuple[float, float]) -> None:
 
 def _check_size(graph: Graph) -> None:
     check_between("the number of nodes", len(graph.nodes), 1, _MOST_NODES)
-    values = 0.0
+    values = {}  # for each pixel of the image
     for node in graph.nodes:
         channels, stride, _ = graph.grids[node.name]
         check_between(f"the kernel of {node.name!r}", node.kernel, 1, _LARGEST_KERNEL)
         check_between(f"the whole stride at {node.name!r}", stride, 1, _LARGEST_STRIDE)
         check_between(f"the channels of {node.name!r}", channels, 1, _MOST_CHANNELS)
-        values += channels / stride**2
-    check_between("the values computed for each pixel", values, 0, _MOST_VALUES_A_PIXEL)
+        values[node.name] = channels / stride**2
+    in_all, in_heads = sum(values.values()), sum(values[name] for name in graph.outputs)
+    check_between("the values computed for each pixel", in_all, 0, _MOST_VALUES_A_PIXEL)
+    check_between("the heads' values for each pixel", in_heads, 0, _MOST_HEAD_VALUES_A_PIXEL)

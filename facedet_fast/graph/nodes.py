@@ -107,12 +107,13 @@ class Graph:
         check_between("pixel_mean", self.pixel_mean, 0, 255)
         check_between("pixel_scale", self.pixel_scale, 1 / 256, 256)
         object.__setattr__(self, "grids", {IMAGE: Grid(3, 1, 0.5)})
+        outputs = set(self.outputs)
         for node in self.nodes:
             try:
-                self.grids[node.name] = self._grid_of(node)
+                self.grids[node.name] = self._grid_of(node, outputs)
             except (TypeError, ValueError) as error:
                 raise type(error)(f"node {node.name!r}: {error}") from None
-        in_order = [node.name for node in self.nodes if node.name in self.outputs]
+        in_order = [node.name for node in self.nodes if node.name in outputs]
         if not self.outputs or list(self.outputs) != in_order:
             raise ValueError(f"outputs must name some nodes, in their order, got {self.outputs!r}")
 
@@ -168,12 +169,12 @@ class Graph:
         nodes = tuple(_node_from_json(**node) for node in fields["nodes"])
         return cls(**{**fields, "nodes": nodes, "outputs": tuple(fields["outputs"])})
 
-    def _grid_of(self, node: Node) -> Grid:
+    def _grid_of(self, node: Node, outputs: set[str]) -> Grid:
         """Check a node against those before it, and return its grid."""
         if not isinstance(node.name, str) or not node.name or node.name in self.grids:
             raise ValueError("its name must be a string that no other node has")
         for name in inputs_of(node):
-            if name not in self.grids or name in self.outputs:
+            if name not in self.grids or name in outputs:
                 raise ValueError(f"it reads {name!r}, which is an output or is no earlier node")
         is_first = len(self.grids) == 1
         if residual_of(node) == IMAGE or (node.input == IMAGE) != is_first:

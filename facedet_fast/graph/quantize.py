@@ -24,7 +24,9 @@ _SUM_OF_WEIGHT = np.array([0, 0, 1, 1] * 4)  # which of its run's two sums each 
 # A sum cannot overflow if 255 * (the total of its positive weights) < 2**15, and likewise for the
 # negative ones. So each total may be 128, less one for rounding each of the eight weights.
 _SHORT_SUM_LIMIT = 128 - 8
-_LARGEST_FACTOR = 16  # 32 bits then hold the sums of 3x3 layers with up to 3,600 channels
+_LARGEST_FACTOR = 16
+# Of one filter, so that 32 bits hold its sum: each eight weights add up to 2**15 times a factor.
+_MOST_WEIGHTS = 8 * 2**31 // (2**15 * _LARGEST_FACTOR)
 
 
 class Quantized(NamedTuple):
@@ -38,11 +40,13 @@ class Quantized(NamedTuple):
 
 
 def can_quantize(graph: Graph) -> bool:
-    """Whether every activation is unsigned, and it and each row of the stem fill whole runs."""
+    """Whether the activations are unsigned, they and the stem fill whole runs, and sums fit."""
     if not graph.nodes[0].kernel == graph.nodes[0].stride == 4:
         return False
     for node in graph.nodes:
         if not isinstance(node, Conv):
+            return False
+        if node.kernel**2 * graph.grids[node.input].channels > _MOST_WEIGHTS:
             return False
         if node.name in graph.outputs:
             if node.activation:

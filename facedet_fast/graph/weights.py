@@ -62,30 +62,30 @@ def read_file(path: Path) -> Weights:
     """
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            header, names = _header(path, file.metadata() or {}), file.keys()
+            header, names = _header(file.metadata() or {}), file.keys()
             for name in names:
                 if (dtype := file.get_slice(name).get_dtype()) not in _DTYPES:
-                    raise ValueError(
-                        f"{path}: tensor {name!r} is {dtype}; save it as float16 or float32"
-                    )
+                    raise ValueError(f"tensor {name!r} is {dtype}; save it as float16 or float32")
             tensors = {name: file.get_tensor(name) for name in names}
+        has_checksum = header["version"] > 1 or "checksum" in header
+        if has_checksum and header.get("checksum") != _checksum(header, tensors):
+            raise ValueError("damaged or edited: its contents do not match its checksum")
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path}: not a safetensors file ({error})") from error
-    has_checksum = header["version"] > 1 or "checksum" in header
-    if has_checksum and header.get("checksum") != _checksum(header, tensors):
-        raise ValueError(f"{path}: damaged or edited: its contents do not match its checksum")
+    except (OverflowError, RecursionError, ValueError) as error:
+        raise ValueError(f"{path}: {error}") from error
     return Weights(path, header, tensors)
 
 
-def _header(path: Path, metadata: dict[str, str]) -> dict[str, Any]:
+def _header(metadata: dict[str, str]) -> dict[str, Any]:
     try:
         header = json.loads(metadata[_HEADER_KEY])
         version, _ = header["version"], header["architecture"]
-    except (KeyError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"{path}: not a weights file written by `facedet-fast train`") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError("not a weights file written by `facedet-fast train`") from error
     if version not in range(1, FORMAT_VERSION + 1):
         raise ValueError(
-            f"{path}: weights format {version!r}, but this release reads up to {FORMAT_VERSION}"
+            f"weights format {version!r}, but this release reads up to {FORMAT_VERSION}"
         )
     return header
 

@@ -259,6 +259,20 @@ def test_a_small_file_cannot_ask_for_much_memory(tmp_path):
         Detector(tmp_path / "greedy")
 
 
+@pytest.mark.parametrize(
+    ("entry", "shape"),
+    [("[" * 100_000, [0]), (None, [0] + [1] * 99), (None, [0, 2**63]), (None, [2**40])],
+    ids=["nested", "many dimensions", "empty but vast", "longer than the file"],
+)
+def test_a_container_that_numpy_or_json_cannot_hold_is_refused_by_name(tmp_path, entry, shape):
+    entry = entry or json.dumps({"version": 1, "architecture": "lab32"})
+    tensor = {"dtype": "F32", "shape": shape, "data_offsets": [0, 0]}
+    index = json.dumps({"__metadata__": {"facedet_fast": entry}, "tensor": tensor}).encode()
+    (tmp_path / "odd").write_bytes(len(index).to_bytes(8, "little") + index)
+    with pytest.raises(ValueError, match="odd: "):
+        read_weights(tmp_path / "odd")
+
+
 NUMBERS = st.sampled_from([-1, 0, 1, 2, 3, 4, 5, 8, 16, 31, 64, 2**31, 10**400, 0.5, 4.0, 1e300])
 NAMES = st.sampled_from(["image", "stem", "pool", "inner", "head8", "", "a.b", "forward", "relu"])
 VALUES = NUMBERS | NAMES | st.sampled_from([None, True, [], {}, [[1]], np.nan, np.inf, [1, 2, 3]])

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from facedet_fast.graph import IMAGE, Conv, Graph, MaxPool
 from facedet_fast.graph.module import GraphModule
+from facedet_fast.graph.quantize import can_quantize
 
 STEM = Conv("stem", IMAGE, 4, stride=2)
 
@@ -50,3 +51,9 @@ def test_shapes_are_those_that_torch_gives(windows, size):
 def test_a_node_that_cannot_run_is_named_with_the_cause(node, message):
     with pytest.raises(ValueError, match=f"node '{node.name}': .*{message}"):
         Graph((STEM, node), ("last",))
+
+
+@pytest.mark.parametrize(("channels", "fits"), [(3600, True), (3648, False)])
+def test_int8_is_only_for_filters_whose_sums_fit_in_32_bits(channels, fits):
+    nodes = Conv("stem", IMAGE, channels, 4, 4), Conv("out", "stem", 1, activation=None)
+    assert can_quantize(Graph(nodes, ("out",))) == fits
