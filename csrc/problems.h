@@ -85,32 +85,9 @@ FACEDET_INLINE bool has_adjacent_channels(const Image<T>& image) {
   return image.stride[kChannel] == 1 || image.size[kChannel] == 1;
 }
 
-// Weights in the form that the GEMM reads. The first convolution that is given this fills it in,
-// with memory for the owner to free.
-struct KeptWeights {
-  void* data = nullptr;
-};
-
-// Makes a float convolution an integer one. Each input element is then four unsigned bytes, and
-// each weight four signed ones. A channel's result is sum * scale + bias + shortcut * its scale,
-// stored as a float, or else rounded and clamped to a byte. Strides still count floats.
-//
-// Without VNNI, the low and the high pair of bytes are each first summed in 16 bits, over
-// kShortSumSteps elements. The weights must be small enough for that, so each such sum has a
-// factor.
-constexpr int kShortSumSteps = 4;
-struct Quantization {
-  int sum_bits;                  // 32, or else 16
-  View<const float, 2> factors;  // [run of steps, channel], in whole vectors; each is two int16
-  const float* scale;
-  bool to_floats;
-  Image<float> shortcut;  // bytes; its data may be null
-  const float* shortcut_scale;
-  // Output (y, x) reads the shortcut at ((y + shortcut_row) >> shortcut_shift, x >>
-  // shortcut_shift).
-  Index shortcut_row;
-  int shortcut_shift;
-};
+// kAuto takes Winograd's method where it is faster and the data show it to be safe, and kWinograd
+// wherever it is faster.
+enum class Algorithm { kDirect, kAuto, kWinograd };
 
 // The weight gradient takes the same problem: it reads `output` and writes `weight`.
 template <class T>
@@ -120,10 +97,8 @@ struct ConvProblem {
   const T* bias;  // contiguous, or null
   Axis rows, columns;
   Activation activation;
-  bool allow_winograd;
+  Algorithm algorithm;
   int threads;
-  KeptWeights* kept_weights;         // or null
-  const Quantization* quantization;  // or null
 };
 
 struct HalfConvProblem {
@@ -159,7 +134,14 @@ struct Resampling {
 
 enum class LayerKind { kConv, kMaxPool };
 
-// A layer of a quantized network. Its result is as in Quantization.
+// A 32-bit sum takes this many products of bytes at a time.
+constexpr int kBytesInWord = 4;
+// Without VNNI, the low and the high pair of bytes of each word are first summed in 16 bits, over a
+// run of this many words. The weights must be small enough for that, so each such sum has a factor.
+constexpr int kShortSumWords = 4;
+
+// A layer of a quantized network, whose activations are unsigned bytes. A channel's result is
+// sum * scale + bias + residual * residual_scale: a float, or else rounded and clamped to a byte.
 struct Int8Weights {
   View<const int8_t, 4> weight;    // contiguous [outputs, tap rows, tap columns, inputs]
   View<const int16_t, 3> factors;  // for 16-bit sums: contiguous [runs, outputs in eights, 2]
@@ -179,7 +161,6 @@ struct Layer {
   View<float, 5> weight;  // in a float32 network
   Int8Weights int8;       // in a quantized one
   const float* bias;
-  KeptWeights* kept_weights;
 };
 
 // One size at which the network sees the image. Python's shape inference gives each layer's sides.
@@ -188,13 +169,22 @@ struct Level {
   const Index *rows, *columns;  // of each layer's output
 };
 
-// Runs the layers on each level of a pyramid. Only the first layer reads the image: as RGBX bytes
-// if quantized, and else as four floats, each byte * input_scale + input_offset.
-struct NetworkProblem {
+// Only the first layer reads the image, as RGBX.
+constexpr Index kImageChannels = 4;
+
+struct NetworkLayers {
   const Layer* layers;
-  int layer_count;
-  int sum_bits;  // as in Quantization, or 0 for float32
-  float input_scale, input_offset;
+  int count;
+  int sum_bits;                     // 32 or 16 for int8, or 0 for float32
+  float input_scale, input_offset;  // in float32, a byte becomes byte * scale + offset
+};
+
+// Each instruction set derives its own, which only it can run.
+struct PreparedNetwork : NetworkLayers {};
+
+// Runs the layers on each level of a pyramid.
+struct NetworkProblem {
+  const PreparedNetwork* network;
   Pixels image;
   const Level* levels;
   int level_count;
@@ -236,5 +226,7 @@ struct Face {
   float box[kBoxChannels], score;
   const float* extras;
 };
+
+using Faces = View<Face, 1>;
 
 }  // namespace facedet

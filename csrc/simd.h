@@ -1,4 +1,4 @@
-// Vectors of the instruction set being compiled. Every intrinsic in the project is here.
+// Vectors of the instruction set being compiled. Every intrinsic is here or in simd_int8.h.
 // Kernels call no STL function on built-in types: the linker would keep one copy for all sets.
 #pragma once
 
@@ -8,7 +8,6 @@
 #include "problems.h"
 
 #ifdef __x86_64__
-#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -224,102 +223,43 @@ FACEDET_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
   if constexpr (Block > 1) transpose<T, Block / 2>(rows);
 }
 
-// Older assemblers lack AVX-VNNI.
-#if defined(__AVX512F__) || (defined(__AVX2__) && (__GNUC__ >= 11 || __clang_major__ >= 12))
-#define FACEDET_VNNI
-#endif
+template <class T>
+FACEDET_INLINE Vec<T> magnitude(Vec<T> value) {
+  constexpr auto kAllButSign = SameSizeInt<T>(~std::make_unsigned_t<SameSizeInt<T>>{} >> 1);
+  return Vec<T>(IntVec<T>(value) & kAllButSign);
+}
 
-// Whether products of bytes can be summed in that many bits: see Quantization.
-inline bool sums_bytes_in(int bits) {
-#ifdef FACEDET_VNNI
-  // It came later than AVX2 and AVX-512, so a CPU may have either without it.
-  unsigned a, b, c, d;
-  if (bits == 32) {
-    return kVectorBytes == 64 ? __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 11 & 1
-                              : __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+template <int Block>
+struct SwapNeighbours {
+  static constexpr int source(int lane, int) { return lane ^ Block; }
+};
+
+// Folds all the lanes into one value with `combine`, which takes two vectors.
+template <class T, int Block = kLanes<T> / 2, class Combine>
+FACEDET_INLINE T reduce_lanes(Vec<T> value, Combine combine) {
+  value = combine(value, shuffle<T, SwapNeighbours<Block>>(value, value));
+  if constexpr (Block == 1) {
+    return value[0];
+  } else {
+    return reduce_lanes<T, Block / 2>(value, combine);
   }
-#endif
-  return bits == 16 && kVectorBytes == 32;
 }
 
-#ifdef __AVX2__
-FACEDET_INLINE IntVec<float> repeat_word(const float* bytes) {
-  int32_t word;
-  __builtin_memcpy(&word, bytes, sizeof(word));
-  return splat(word);
-}
-
-// Each lane is really an int32, to which this adds four products of bytes.
-FACEDET_INLINE void add_byte_dot(Vec<float>& sums, const float* unsigned_bytes,
-                                 Vec<float> signed_bytes) {
-  const IntVec<float> repeated = repeat_word(unsigned_bytes);
-#ifdef __AVX512F__
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(repeated), "v"(signed_bytes));
-#else
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(repeated), "x"(signed_bytes));
-#endif
-}
-
-#ifndef __AVX512F__
-#define FACEDET_SHORT_SUMS
-
-// As add_byte_dot for each of several steps, whose products are first summed in 16 bits and then
-// multiplied by a 16-bit factor each.
-template <int Steps, int Vectors>
-FACEDET_INLINE void add_short_sums(Vec<float> (&sums)[Vectors], const float* unsigned_bytes,
-                                   const Vec<float> (&signed_bytes)[Steps][Vectors],
-                                   const Vec<float> (&factors)[Vectors]) {
-  __m256i shorts[Vectors];
+// Lane i of the result is reduce_lanes(rows[i]), at a fraction of the cost. It overwrites `rows`.
+template <class T, int Block = kLanes<T> / 2, class Combine>
+FACEDET_INLINE Vec<T> reduce_rows(Vec<T>* rows, Combine combine) {
   FACEDET_UNROLL
-  for (int step = 0; step < Steps; ++step) {
-    const auto repeated = __m256i(repeat_word(unsigned_bytes + step));
-    FACEDET_UNROLL
-    for (int v = 0; v < Vectors; ++v) {
-      const __m256i pairs = _mm256_maddubs_epi16(repeated, __m256i(signed_bytes[step][v]));
-      shorts[v] = opaque(step == 0 ? pairs : _mm256_add_epi16(shorts[v], pairs));
-    }
+  for (int row = 0; row < Block; ++row) {
+    const Vec<T> a = rows[row], b = rows[row + Block];
+    rows[row] = combine(shuffle<T, SwapBlocks<Block, false>>(a, b),
+                        shuffle<T, SwapBlocks<Block, true>>(a, b));
   }
-  FACEDET_UNROLL
-  for (int v = 0; v < Vectors; ++v) {
-    const __m256i words = _mm256_madd_epi16(shorts[v], __m256i(factors[v]));
-    sums[v] = Vec<float>(_mm256_add_epi32(__m256i(sums[v]), words));
+  if constexpr (Block == 1) {
+    return rows[0];
+  } else {
+    return reduce_rows<T, Block / 2>(rows, combine);
   }
 }
-#endif
-
-FACEDET_INLINE Vec<float> load_bytes(const uint8_t* from) {
-#ifdef __AVX512F__
-  const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from));
-  return _mm512_maskz_cvtepi32_ps(-1, _mm512_maskz_cvtepu8_epi32(-1, bytes));
-#else
-  const __m128i bytes = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(from));
-  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
-#endif
-}
-
-// Rounds to the nearest of 0 to 255.
-template <int Vectors>
-FACEDET_INLINE void store_bytes(uint8_t* to, const Vec<float> (&values)[Vectors]) {
-#ifdef __AVX512F__
-  const auto rounded = [&](int v) {
-    return _mm512_maskz_cvtps_epi32(-1, values[min(v, Vectors - 1)]);
-  };
-  const __m512i low = _mm512_packs_epi32(rounded(0), rounded(1));
-  const __m512i high = Vectors > 2 ? _mm512_packs_epi32(rounded(2), rounded(3)) : low;
-  const IntVec<float> order{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-  const __m512i bytes =
-      _mm512_maskz_permutexvar_epi32(-1, __m512i(order), _mm512_packus_epi16(low, high));
-  if constexpr (Vectors == 3) return _mm512_mask_storeu_epi32(to, 0xfff, bytes);
-#else
-  const __m256i shorts =
-      _mm256_packs_epi32(_mm256_cvtps_epi32(values[0]), _mm256_cvtps_epi32(values[Vectors - 1]));
-  const IntVec<float> order{0, 4, 1, 5, 0, 0, 0, 0};
-  const __m256i bytes =
-      _mm256_permutevar8x32_epi32(_mm256_packus_epi16(shorts, shorts), __m256i(order));
-#endif
-  __builtin_memcpy(to, &bytes, Vectors * kLanes<float>);
-}
-#endif
 
 // Reads a whole vector. Lane i gets the three bytes from 3 * i, maybe reversed, and a zero.
 template <bool Reversed>

@@ -15,6 +15,7 @@ namespace py = pybind11;
 
 void bind_boxes(py::module_& module);
 void bind_conv(py::module_& module);
+void bind_graph(py::module_& module);
 void bind_detector(py::module_& module);
 
 inline void require(bool condition) {
@@ -54,6 +55,11 @@ bool holds(py::handle object, int rank) {
 }
 
 template <class T, int Rank>
+bool has_elements(const View<T, Rank>& view) {
+  return std::none_of(view.size, view.size + Rank, [](Index size) { return size == 0; });
+}
+
+template <class T, int Rank>
 View<T, Rank> view_of(py::handle object) {
   require(holds<std::remove_const_t<T>>(object, Rank));
   View<T, Rank> view;
@@ -61,6 +67,8 @@ View<T, Rank> view_of(py::handle object) {
     view.data = reinterpret_cast<T*>(tensor->data + tensor->byte_offset);
     std::copy_n(tensor->sizes, Rank, view.size);
     std::copy_n(tensor->strides, Rank, view.stride);
+    // A tensor of zeros, or one whose storage was freed, has elements and no memory.
+    require(tensor->data || !has_elements(view));
     return view;
   }
   const auto* array = py::detail::array_proxy(object.ptr());

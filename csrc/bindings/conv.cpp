@@ -5,14 +5,6 @@
 namespace facedet {
 namespace {
 
-template <class T, int Rank>
-bool has_elements(const View<T, Rank>& view) {
-  for (const Index size : view.size) {
-    if (size == 0) return false;
-  }
-  return true;
-}
-
 // From (stride, origin, dilation, table or None).
 Axis axis_of(const py::tuple& given, Index taps, Index outputs) {
   Axis axis{given[0].cast<Index>(), given[1].cast<Index>(), given[2].cast<Index>(), nullptr};
@@ -57,32 +49,32 @@ ConvProblem<T> conv_problem(const Image<T>& output, const Image<T>& input, py::h
 }
 
 template <class T>
-void set_epilogue(ConvProblem<T>& problem, py::handle bias, int activation, bool allow_winograd) {
+void set_epilogue(ConvProblem<T>& problem, py::handle bias, int activation, int algorithm) {
   if (!bias.is_none()) {
     const auto view = contiguous_view_of<const T, 1>(bias);
     require(view.size[0] == problem.output.size[kChannel]);
     problem.bias = view.data;
   }
   problem.activation = Activation(activation);
-  problem.allow_winograd = allow_winograd;
+  problem.algorithm = Algorithm(algorithm);
 }
 
 void conv2d(py::handle out, py::handle input, py::handle weight, py::handle bias,
-            const py::tuple& rows, const py::tuple& columns, int activation, bool allow_winograd,
+            const py::tuple& rows, const py::tuple& columns, int activation, int algorithm,
             int threads) {
   with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
     using T = decltype(zero);
     ConvProblem<T> problem =
         conv_problem<T>(view_of<T, 4>(out), view_of<T, 4>(input), weight, rows, columns, threads);
-    set_epilogue(problem, bias, activation, allow_winograd);
+    set_epilogue(problem, bias, activation, algorithm);
     without_gil(kernels.conv2d, problem);
   });
 }
 
 // `out` and `input` are viewed as int16. The weight and the bias are float32.
 void conv2d_half(py::handle out, py::handle input, py::handle weight, py::handle bias,
-                 const py::tuple& rows, const py::tuple& columns, int activation,
-                 bool allow_winograd, int threads, bool is_bfloat) {
+                 const py::tuple& rows, const py::tuple& columns, int activation, int algorithm,
+                 int threads, bool is_bfloat) {
   HalfConvProblem problem{view_of<int16_t, 4>(out), view_of<int16_t, 4>(input), is_bfloat, {}};
   const auto sized_as = [](const Image<int16_t>& half) {
     return Image<float>{nullptr, {half.size[0], half.size[1], half.size[2], half.size[3]}, {}};
@@ -90,18 +82,18 @@ void conv2d_half(py::handle out, py::handle input, py::handle weight, py::handle
   problem.rest = conv_problem(sized_as(problem.output), sized_as(problem.input), weight, rows,
                               columns, threads);
   require(!problem.rest.rows.table);
-  set_epilogue(problem.rest, bias, activation, allow_winograd);
+  set_epilogue(problem.rest, bias, activation, algorithm);
   without_gil(active_instruction_set().conv2d_half, problem);
 }
 
 void conv2d_weight_grad(py::handle out, py::handle input, py::handle grad_output,
-                        const py::tuple& rows, const py::tuple& columns, bool allow_winograd,
+                        const py::tuple& rows, const py::tuple& columns, int algorithm,
                         int threads) {
   with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
     using T = decltype(zero);
     ConvProblem<T> problem = conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(input), out,
                                              rows, columns, threads);
-    problem.allow_winograd = allow_winograd;
+    problem.algorithm = Algorithm(algorithm);
     View<T, 5> inputs_last = problem.weight;
     std::rotate(inputs_last.size + kIn, inputs_last.size + kTapRow, inputs_last.size + 5);
     std::rotate(inputs_last.stride + kIn, inputs_last.stride + kTapRow, inputs_last.stride + 5);

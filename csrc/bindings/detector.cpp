@@ -71,7 +71,6 @@ class Decoder {
 }  // namespace
 
 void bind_detector(py::module_& module) {
-  bind_graph(module);
   py::enum_<Decoding>(module, "Decoding")
       .value("PLAIN", Decoding::kPlain)
       .value("BOX_X", Decoding::kBoxX)

@@ -8,12 +8,10 @@ namespace {
 
 using namespace py::literals;
 
-// The first layer reads the image as RGBX.
-constexpr Index kImageChannels = 4;
-// A 32-bit element holds this many int8 weights, and a vector of factors this many channels.
-constexpr Index kBytesInWord = 4, kFactorChannels = 8;
+// A vector of factors holds this many channels.
+constexpr Index kFactorChannels = 8;
 // An int8 layer's channels fill whole runs of a 16-bit sum.
-constexpr Index kInt8Channels = kBytesInWord * kShortSumSteps;
+constexpr Index kInt8Channels = kBytesInWord * kShortSumWords;
 
 void require_of_layer(int nth, bool condition, const char* fault) {
   if (!condition) throw py::value_error("layer " + std::to_string(nth) + " " + fault);
@@ -141,28 +139,17 @@ Pixels pixels_of(py::handle image) {
   return pixels;
 }
 
-Network::Network(std::vector<OwnedLayer> layers, const OwnedLevel& smallest, int sum_bits,
-                 float input_scale, float input_offset)
+Network::Network(std::vector<OwnedLayer> layers, int sum_bits, float input_scale,
+                 float input_offset)
     : kernels_(active_instruction_set()),
       given_(std::move(layers)),
-      kept_(given_.size()),
-      layers_(given_.begin(), given_.end()) {
+      layers_(given_.begin(), given_.end()),
+      sum_bits_(sum_bits) {
   require(!layers_.empty() && (sum_bits == 0 || kernels_.sums_bytes_in(sum_bits)));
-  problem_.layers = layers_.data();
-  problem_.layer_count = layers_.size();
-  problem_.sum_bits = sum_bits;
-  problem_.input_scale = input_scale;
-  problem_.input_offset = input_offset;
-  for (int nth = 0; nth < problem_.layer_count; ++nth) {
-    check_layer(nth);
-    layers_[nth].kept_weights = &kept_[nth];
-  }
-
-  // The first run packs the weights. Here, no other thread can be running too.
-  const uint8_t black = 0;
-  const Index rows = smallest.resampling.rows, columns = smallest.resampling.columns;
-  Scratch scratch;
-  run(scratch, {&black, {rows, columns, 3}, {}}, py::make_tuple(smallest), rows * columns, 1);
+  const int count = layers_.size();
+  for (int nth = 0; nth < count; ++nth) check_layer(nth);
+  prepared_ = kernels_.prepare_network({layers_.data(), count, sum_bits, input_scale, input_offset},
+                                       storage_);
 }
 
 void Network::check_layer(int nth) const {
@@ -184,29 +171,30 @@ void Network::check_layer(int nth) const {
     check(is_readable(layer.residual), "adds no earlier layer's features");
     check(layers_[layer.residual].channels == layer.channels, "does not fit its residual");
   }
-  if (problem_.sum_bits == 0) {
+  if (sum_bits_ == 0) {
     return check(layer.kind == LayerKind::kMaxPool || layer.weight.data, "has no float32 weights");
   }
   check(layer.int8.scale, "has no int8 weights");
   check(layer.residual == kNoLayer || layer.int8.residual_scale, "has no scale for its residual");
-  check(problem_.sum_bits == 32 || layer.int8.factors.data, "has no factors for 16-bit sums");
-  check(nth > 0 || (layer.kernel == kShortSumSteps && layer.stride <= layer.kernel),
+  check(sum_bits_ == 32 || layer.int8.factors.data, "has no factors for 16-bit sums");
+  check(nth > 0 || (layer.kernel == kShortSumWords && layer.padding == 0),
         "is not a stem that int8 can run");
   check(layer.is_output != (layer.activation == Activation::kRelu),
         "must end in a ReLU or else be an output, in int8");
   check(layer.is_output || layer.channels % kInt8Channels == 0, "does not fill int8's vectors");
 }
 
-// Any size is safe whose last window starts inside the input, as a tap outside it is padding.
+// Any size is safe whose last window ends inside the padded input.
 void Network::check_level(const OwnedLevel& level) const {
   const auto check_axis = [&](Index image_side, const std::vector<Index>& sides) {
     require(sides.size() == layers_.size());
-    for (int nth = 0; nth < problem_.layer_count; ++nth) {
+    for (int nth = 0; nth < int(layers_.size()); ++nth) {
       const Layer& layer = layers_[nth];
       const Index side = sides[nth], input = nth == 0 ? image_side : sides[layer.input];
-      require_of_layer(
-          nth, side > 0 && side <= input && (side - 1) * layer.stride - layer.padding < input,
-          "has a size that its input cannot give");
+      require_of_layer(nth,
+                       side > 0 && side <= input &&
+                           (side - 1) * layer.stride + layer.kernel <= input + 2 * layer.padding,
+                       "has a size that its input cannot give");
       require_of_layer(
           nth, layer.residual == kNoLayer || sides[layer.residual] << layer.residual_shift >= side,
           "is larger than its residual");
@@ -234,7 +222,8 @@ Outputs Network::run(Scratch& scratch, const Pixels& image, const py::tuple& giv
                          {columns * channels, channels, 1}});
     }
   }
-  NetworkProblem problem = problem_;
+  NetworkProblem problem;
+  problem.network = prepared_;
   problem.image = image;
   problem.levels = levels;
   problem.level_count = given_levels.size();
@@ -258,8 +247,8 @@ void bind_graph(py::module_& module) {
       .def(py::init(&new_level), py::kw_only(), "rows"_a, "columns"_a, "step"_a, "layer_rows"_a,
            "layer_columns"_a);
   py::class_<Network>(module, "Network")
-      .def(py::init<std::vector<OwnedLayer>, const OwnedLevel&, int, float, float>(), py::kw_only(),
-           "layers"_a, "smallest_level"_a, "sum_bits"_a, "input_scale"_a, "input_offset"_a)
+      .def(py::init<std::vector<OwnedLayer>, int, float, float>(), py::kw_only(), "layers"_a,
+           "sum_bits"_a, "input_scale"_a, "input_offset"_a)
       .def("outputs", outputs)
       .def("seconds", seconds);
   module.def("resample", resample);

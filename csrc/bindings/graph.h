@@ -3,14 +3,11 @@
 
 #include <pybind11/stl.h>
 
-#include <cstdlib>
 #include <vector>
 
 #include "bindings/arrays.h"
 
 namespace facedet {
-
-void bind_graph(py::module_& module);
 
 Pixels pixels_of(py::handle image);
 
@@ -29,9 +26,7 @@ using Outputs = std::vector<View<float, 3>>;
 // Layers with their weights packed, for the instruction set that was active when it was made.
 class Network {
  public:
-  // `smallest` is any level on which every layer has an output.
-  Network(std::vector<OwnedLayer> layers, const OwnedLevel& smallest, int sum_bits,
-          float input_scale, float input_offset);
+  Network(std::vector<OwnedLayer> layers, int sum_bits, float input_scale, float input_offset);
   Network(const Network&) = delete;
 
   // `levels` is a tuple of OwnedLevel. The outputs are in memory taken from `scratch`.
@@ -41,18 +36,15 @@ class Network {
   size_t layer_count() const { return layers_.size(); }
 
  private:
-  struct OwnedWeights : KeptWeights {
-    ~OwnedWeights() { std::free(data); }
-  };
-
   void check_layer(int nth) const;
   void check_level(const OwnedLevel& level) const;
 
   const InstructionSet& kernels_;
   std::vector<OwnedLayer> given_;
-  std::vector<OwnedWeights> kept_;
   std::vector<Layer> layers_;
-  NetworkProblem problem_{};
+  int sum_bits_;
+  Storage storage_;
+  const PreparedNetwork* prepared_;
 };
 
 }  // namespace facedet

@@ -6,6 +6,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace facedet;
   bind_boxes(module);
   bind_conv(module);
+  bind_graph(module);
   bind_detector(module);
 
   module.def("instruction_sets", [] {

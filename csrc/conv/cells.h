@@ -14,6 +14,9 @@ constexpr int kCellsAhead = 2;
 // Over all its cells, which keeps a tile's points under 5 MB.
 constexpr Index kMaxTileChannels = 32768;
 
+// Weights are transformed and multiplied this many input channels at a time.
+constexpr Index kBlockInputs = 128;
+
 // The polynomials are evaluated at 0, +-kA, +-kB and infinity. The textbook's 1 and 2 have about
 // twice the rounding error.
 constexpr float kA = 0.625, kB = 1.5, kA2 = kA * kA, kB2 = kB * kB;
@@ -109,7 +112,7 @@ void transform_patch(const Patch<float>& patch, Index cells, Range channels, con
   for (Index cell = 0; cell < cells; ++cell) {
     const float* taps[kSide * kSide];
     for (int i = 0; i < kSide * kSide; ++i) {
-      taps[i] = patch.table[i * patch.pitch + cell] + channels.first;
+      taps[i] = patch.indirection[i * patch.pitch + cell] + channels.first;
     }
     for (Index c = 0; c < channels.count; c += kStep) {
       const int lanes = lanes_before<float>(channels.count, c);
@@ -136,6 +139,43 @@ inline PatchSource<float> cell_source(const ConvProblem<float>& problem) {
   return source;
 }
 
+// The transformed input of a tile, in memory taken from `scratch`. inspect(patch) sees it as it
+// was.
+template <class Inspect>
+Points transform_inputs(Scratch& scratch, const ConvProblem<float>& problem, const Tile& tile,
+                        Range channels, Inspect inspect) {
+  const Points points(scratch, tile.pixels(), round_up(channels.count, kStep));
+  Scratch staging;
+  const Patch<float> patch(staging, cell_source(problem), tile, channels);
+  transform_patch<InputTransform>(patch, tile.pixels(), {0, channels.count}, points);
+  inspect(patch);
+  return points;
+}
+
+inline Points transform_inputs(Scratch& scratch, const ConvProblem<float>& problem,
+                               const Tile& tile, Range channels) {
+  return transform_inputs(scratch, problem, tile, channels, [](const Patch<float>&) {});
+}
+
+inline Tile pixels_of(const Tile& cells, const Image<float>& output) {
+  const auto along = [](Range range, Index size) {
+    return Range{range.first * kCell, min(range.count * kCell, size - range.first * kCell)};
+  };
+  return {cells.images, along(cells.rows, output.size[kRow]),
+          along(cells.columns, output.size[kColumn])};
+}
+
+inline Index most_tile_cells(Index channels) {
+  return clamp<Index>(kMaxTileChannels / channels, 1, 64);
+}
+
+// As many as keep the points of the input and of one panel's sums in the L2 cache, but enough to
+// fill the GEMM's tiles.
+inline Index cached_tile_cells(Index channels, Index panel_width) {
+  constexpr Index kCachedChannels = (432 << 10) / (kPoints * sizeof(float));
+  return min(max<Index>(kCachedChannels / (channels + panel_width), 32), most_tile_cells(channels));
+}
+
 inline Tiling cell_tiling(const Image<float>& output, Index max_cells, Index panels, int threads,
                           bool split_panels) {
   return {output.size[kBatch],
@@ -157,9 +197,21 @@ inline bool suits(const ConvProblem<float>& problem) {
     return axis.stride == 1 && axis.dilation == 1 && !axis.table;
   };
   const Index* size = problem.weight.size;
-  return problem.allow_winograd && size[kTapRow] == 3 && size[kTapColumn] == 3 &&
-         plain(problem.rows) && plain(problem.columns) && size[kIn] >= 12 &&
-         size[kGroup] * size[kIn] <= 4096;
+  return size[kTapRow] == 3 && size[kTapColumn] == 3 && plain(problem.rows) &&
+         plain(problem.columns) && size[kIn] >= 12 && size[kGroup] * size[kIn] <= 4096;
+}
+
+// Costs are in vector multiply-adds for each pair of channels, fitted to timings of both methods.
+inline double direct_cost(const ConvProblem<float>& problem) {
+  return 9.0 * pixel_count(problem.output);
+}
+
+// Of the images on both sides. Each channel's transform is shared by all those on the other side.
+inline double transform_cost(const ConvProblem<float>& problem) {
+  constexpr double kCellTransformCost = 260;
+  const double inputs = problem.weight.size[kIn];
+  const double outputs = max<Index>(problem.weight.size[kOut], kStep);
+  return cell_count(problem.output) * (kCellTransformCost / outputs + kCellTransformCost / inputs);
 }
 
 // `poison` is a sum of zero times each value, which is NaN only if one was not finite.

@@ -147,12 +147,10 @@ void convolve(const HalfConvProblem& problem) {
   const int threads = by_band ? threads_worth(conv.threads, cycles) : 1;
   if (by_band) conv.threads = 1;
   const Tiling bands(images, rows, 1, band_rows, 1, threads, false);
-  parallel_for(threads, bands.tiles(), [&](Index begin, Index end) {
-    for (Index nth = begin; nth < end; ++nth) {
-      Tile band = bands.tile_of(nth);
-      band.columns = {0, problem.output.size[kColumn]};
-      convolve_band<Format>(problem, conv, band);
-    }
+  parallel_tasks(threads, bands.tiles(), [&](Index nth) {
+    Tile band = bands.tile_of(nth);
+    band.columns = {0, problem.output.size[kColumn]};
+    convolve_band<Format>(problem, conv, band);
   });
 }
 

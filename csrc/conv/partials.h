@@ -20,14 +20,12 @@ class Partials {
   // Calls add(tile, panels, sums, whether they already hold something). A size of 0 gives no sums.
   template <class Add>
   void add_tiles(Add add) const {
-    parallel_for(threads_, sharers_ * tiling_.panel_parts, [&](Index begin, Index end) {
-      for (Index job = begin; job < end; ++job) {
-        const Range tiles = part_of(tiling_.tiles(), sharers_, job % sharers_);
-        for (Index i = 0; i < tiles.count; ++i) {
-          const Index task = job / sharers_ * tiling_.tiles() + tiles.first + i;
-          add(tiling_.tile_of(task), tiling_.panels_of(task), data_ + job % sharers_ * size_,
-              i > 0);
-        }
+    parallel_tasks(threads_, sharers_ * tiling_.panel_parts, [&](Index job) {
+      const Range tiles = part_of(tiling_.tiles(), sharers_, job % sharers_);
+      T* sums = data_ + job % sharers_ * size_;
+      for (Index i = 0; i < tiles.count; ++i) {
+        const Index task = job / sharers_ * tiling_.tiles() + tiles.first + i;
+        add(tiling_.tile_of(task), tiling_.panels_of(task), sums, i > 0);
       }
     });
   }

@@ -1,5 +1,5 @@
-// One tile of the im2col matrix, as a pointer to the input channels under each tap of each pixel.
-// Input whose channels are not adjacent is first staged, a tile's worth at a time.
+// One tile of the im2col matrix, as an indirection buffer: a pointer to the input channels under
+// each tap of each pixel. Input whose channels are not adjacent is first staged, a tile at a time.
 #pragma once
 
 #include "conv/axis.h"
@@ -29,6 +29,17 @@ struct PatchSource {
   Index pixel_limit(Index channels) const {
     const Index per_tap = sizeof(T*) + (staged ? 4 * channels * sizeof(T) : 0);
     return max<Index>((8 << 20) / (tap_rows * tap_columns * per_tap), 1);
+  }
+
+  // The tile whose input, pointers and results stay in the L2 cache beside a block of weights.
+  Index cached_tile_pixels(Index channels, Index panel_width) const {
+    constexpr Index kTileBytes = 320 << 10;
+    const Index pixel_bytes =
+        (channels * pixels_per_output() + panel_width) * sizeof(T) + segments() * sizeof(T*);
+    // Staging copies the rows that a tile shares with its neighbours, so it wants several.
+    const Index fewest = staged && tap_rows > 1 ? 4 * output_columns : 0;
+    return min(max(kTileBytes / pixel_bytes, clamp<Index>(fewest, 120, 4096)),
+               pixel_limit(channels));
   }
 };
 
@@ -127,19 +138,21 @@ class Patch {
     PatchAxis rows(source.rows, tile.rows, source.output_rows, source.tap_rows, image.size[kRow]);
     PatchAxis columns(source.columns, tile.columns, source.output_columns, source.tap_columns,
                       image.size[kColumn]);
-    if (source.staged) {
-      rows.stage(false);
-      columns.stage(source.merged);
-      image = stage(scratch, image, rows, columns, source.merged);
+    if constexpr (std::is_floating_point_v<T>) {  // bytes always have adjacent channels
+      if (source.staged) {
+        rows.stage(false);
+        columns.stage(source.merged);
+        image = stage(scratch, image, rows, columns, source.merged);
+      }
     }
     const Index segment_length = channels.count * (source.merged ? source.tap_columns : 1);
     padding = scratch.take_zeroed<T>(segment_length + kSpareRows);
     pitch = tile.pixels() + kSpareRows;
-    table = scratch.take<const T*>(source.segments() * pitch);
-    fill_table(source, tile, image, rows, columns);
+    indirection = scratch.take<const T*>(source.segments() * pitch);
+    fill_indirection(source, tile, image, rows, columns);
   }
 
-  const T** table;  // [segment][pixel], each at the first of the patch's channels
+  const T** indirection;  // [segment][pixel], each at the first of the patch's channels
   Index pitch;
   const T* padding;
 
@@ -161,8 +174,8 @@ class Patch {
     return staged;
   }
 
-  void fill_table(const PatchSource<T>& source, const Tile& tile, const Image<T>& image,
-                  const PatchAxis& rows, const PatchAxis& columns) {
+  void fill_indirection(const PatchSource<T>& source, const Tile& tile, const Image<T>& image,
+                        const PatchAxis& rows, const PatchAxis& columns) {
     constexpr int kStep = kLanes<Index>;
     const Index height = tile.rows.count, width = tile.columns.count;
     const Index tap_columns = source.segments() / source.tap_rows;
@@ -176,7 +189,7 @@ class Patch {
     for (Index tap_column = 0; tap_column < tap_columns; ++tap_column) {
       columns.locate(tap_column, image.stride[kColumn] * Index{sizeof(T)}, column_offsets);
       for (Index tap_row = 0; tap_row < source.tap_rows; ++tap_row) {
-        const T** to = table + (tap_row * tap_columns + tap_column) * pitch;
+        const T** to = indirection + (tap_row * tap_columns + tap_column) * pitch;
         for (Index n = 0; n < tile.images.count; ++n) {
           const Index start = reinterpret_cast<Index>(image.data + n * image.stride[kBatch]);
           for (Index y = 0; y < height; ++y, to += width) {

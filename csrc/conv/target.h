@@ -6,6 +6,21 @@
 
 namespace facedet::FACEDET_ISA {
 
+// A pointer to each pixel of `image`, in order.
+template <class T>
+T** pixel_pointers(Scratch& scratch, const Image<T>& image) {
+  T** const pointers = scratch.take<T*>(pixel_count(image));
+  T** to = pointers;
+  const Index width = image.size[kColumn], column_stride = image.stride[kColumn];
+  for (Index n = 0; n < image.size[kBatch]; ++n) {
+    for (Index y = 0; y < image.size[kRow]; ++y, to += width) {
+      T* row = image.data + n * image.stride[kBatch] + y * image.stride[kRow];
+      for (Index x = 0; x < width; ++x) to[x] = row + x * column_stride;
+    }
+  }
+  return pointers;
+}
+
 template <class T>
 class Target {
  public:
@@ -17,14 +32,7 @@ class Target {
       written_ = interleaved(scratch.take<T>(tile.pixels() * max_pitch), tile.images.count,
                              max_pitch, tile.rows.count, tile.columns.count, max_pitch);
     }
-    T** to = pixels = scratch.take<T*>(tile.pixels());
-    const Index width = tile.columns.count, step = written_.stride[kColumn];
-    for (Index n = 0; n < tile.images.count; ++n) {
-      for (Index y = 0; y < tile.rows.count; ++y, to += width) {
-        T* row = written_.data + n * written_.stride[kBatch] + y * written_.stride[kRow];
-        for (Index x = 0; x < width; ++x) to[x] = row + x * step;
-      }
-    }
+    pixels = pixel_pointers(scratch, written_);
   }
 
   // A panel's channels go at pixels[i] + offset_of(panel), and are then delivered.

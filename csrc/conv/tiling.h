@@ -20,6 +20,23 @@ Image<T> slice(Image<T> image, const Tile& tile, Range channels) {
   return slice(image, kColumn, tile.columns.first, tile.columns.count);
 }
 
+template <class T>
+FACEDET_INLINE Index pixel_count(const Image<T>& image) {
+  return image.size[kBatch] * image.size[kRow] * image.size[kColumn];
+}
+
+// Calls visit(image, row, column) in the order of the tile's indirection buffer.
+template <class Visit>
+FACEDET_INLINE void for_each_position(const Tile& tile, Visit visit) {
+  for (Index image = tile.images.first; image < tile.images.end(); ++image) {
+    for (Index row = tile.rows.first; row < tile.rows.end(); ++row) {
+      for (Index column = tile.columns.first; column < tile.columns.end(); ++column) {
+        visit(image, row, column);
+      }
+    }
+  }
+}
+
 class Tiling {
  public:
   // Threads take different tiles, unless `split_panels` asks for different panels first.
@@ -67,5 +84,13 @@ class Tiling {
  private:
   Index images_, rows_, columns_, panels_, image_parts_, row_parts_, column_parts_;
 };
+
+// On one thread. `cell_side` is how many pixels a side each of a tile's positions stands for.
+template <class T, class Visit>
+void for_each_tile(const Image<T>& output, Index max_positions, Visit visit, Index cell_side = 1) {
+  const Tiling tiling(output.size[kBatch], ceil_div(output.size[kRow], cell_side),
+                      ceil_div(output.size[kColumn], cell_side), max_positions, 1, 1, false);
+  for (Index nth = 0; nth < tiling.tiles(); ++nth) visit(tiling.tile_of(nth));
+}
 
 }  // namespace facedet::FACEDET_ISA

@@ -14,7 +14,7 @@ class WeightGradient {
  public:
   explicit WeightGradient(const ConvProblem<T>& problem)
       : problem_(problem),
-        panels_(problem.weight),
+        panels_(problem.weight.size),
         source_(patch_source(problem)),
         inputs_(problem.weight.size[kIn]) {
     // The GEMM reads past a pixel's last channel, which only staged input allows.
@@ -55,7 +55,8 @@ class WeightGradient {
     T* gradient = scratch.take_zeroed<T>(pixels * panels_.max_pitch);
     T* own_sums = partials ? nullptr : scratch.take<T>(panels_.packed_size);
     T** rows = scratch.take<T*>(taps * inputs_);
-    const T** by_pixel = panels_.lanewise() ? transposed_table(scratch, patch, pixels) : nullptr;
+    const T** by_pixel =
+        panels_.lanewise() ? transposed_indirection(scratch, patch, pixels) : nullptr;
 
     for (Index nth = some_panels.first; nth < some_panels.first + some_panels.count; ++nth) {
       const Panel panel = panels_[nth];
@@ -64,42 +65,42 @@ class WeightGradient {
                  slice(problem_.output, tile, panel.outputs));
       T* sums = partials ? partials + nth * panels_.packed_size : own_sums;
       locate_rows(sums, rows);
-      Product<T> product{Operand::kAdjacent,
-                         inputs_ * taps / source_.segments(),
-                         pixels,
-                         1,
-                         int(panel.outputs.count),
-                         patch.table,
-                         1,
-                         panel.inputs.first - channels.first,
-                         gradient,
-                         rows,
-                         0};
-      product.accumulate = accumulate;
+      GemmParams<T> params;
+      params.operand = Operand::kAdjacent;
+      params.rows = inputs_ * taps / source_.segments();
+      params.segments = pixels;
+      params.width = panel.outputs.count;
+      params.a = patch.indirection;
+      params.a_pitch = 1;
+      params.a_offset = panel.inputs.first - channels.first;
+      params.b = gradient;
+      params.c = rows;
+      params.accumulate = accumulate;
       if (panels_.lanewise()) {
-        product.operand = panels_.operand;
-        product.rows = product.a_pitch = taps;
-        product.a = by_pixel;
-        product.group_size = inputs_;
-        for (; product.first_member < inputs_; ++product.first_member, product.c += taps) {
-          multiply(product);
+        params.operand = panels_.operand;
+        params.rows = params.a_pitch = taps;
+        params.a = by_pixel;
+        params.group_size = inputs_;
+        for (; params.first_member < inputs_; ++params.first_member, params.c += taps) {
+          gemm(params);
         }
       } else {
         for (Index segment = 0; segment < source_.segments(); ++segment) {
-          multiply(product);
-          product.a += patch.pitch;
-          product.c += product.rows;
+          gemm(params);
+          params.a += patch.pitch;
+          params.c += params.rows;
         }
       }
       if (!partials) unpack(panel, sums);
     }
   }
 
-  const T** transposed_table(Scratch& scratch, const Patch<T>& patch, Index pixels) const {
+  const T** transposed_indirection(Scratch& scratch, const Patch<T>& patch, Index pixels) const {
     const T** table = scratch.take<const T*>(pixels * panels_.taps + kSpareRows);
     const T** to = table;
     for (Index pixel = 0; pixel < pixels; ++pixel) {
-      for (Index tap = 0; tap < panels_.taps; ++tap) *to++ = patch.table[tap * patch.pitch + pixel];
+      for (Index tap = 0; tap < panels_.taps; ++tap)
+        *to++ = patch.indirection[tap * patch.pitch + pixel];
     }
     for (int i = 0; i < kSpareRows; ++i) to[i] = patch.padding;
     return table;

@@ -1,40 +1,30 @@
-// Serves a panel's weights in the form that the GEMM reads, a block of input channels at a time.
+// Where a layer's packed weights lie: a block for each panel and run of input channels.
 #pragma once
 
-#include "conv/tiling.h"
+#include "conv/panels.h"
 #include "scratch.h"
 #include "threads.h"
 
 namespace facedet::FACEDET_ISA {
 
-// prepare(panel, inputs, to) may write `rows_per_input` rows for each input channel and one more.
-// With few tiles, a task prepares each block just before using it, and it never leaves the cache.
-template <class T, class Prepare>
+// pack(panel's number, inputs, to) may write `rows_per_input` rows for each input and one more.
+// Until `pack_all`, a task packs each block just before using it, and it never leaves the cache.
+template <class T>
 class WeightBlocks {
  public:
-  WeightBlocks(Scratch& scratch, const Panels<T>& panels, const Tiling& tiling, int threads,
-               Index inputs, Index max_block_inputs, Index rows_per_input, Prepare prepare,
-               KeptWeights* kept)
+  WeightBlocks(const Panels<T>& panels, Index inputs, Index max_block_inputs, Index rows_per_input)
       : count(ceil_div(inputs, max_block_inputs)),
-        panels_(panels),
+        total_(panels.count * count),
         inputs_(inputs),
-        block_inputs_(count == 1 ? inputs : max_block_inputs),
-        block_size_(rows_per_input * (block_inputs_ + 1) * panels.max_pitch),
-        prepare_(prepare) {
-    const Index blocks = panels.count * count;
-    if (kept && kept->data) {
-      all_ = static_cast<T*>(kept->data);
-      return;
-    }
-    if (!kept && tiling.tasks() <= threads) return;
-    all_ = kept ? static_cast<T*>(kept->data = allocate(blocks * block_size_ * sizeof(T)))
-                : scratch.take<T>(blocks * block_size_);
-    parallel_for(threads_worth(threads, blocks * block_size_ / 2.0), blocks,
-                 [&](Index begin, Index end) {
-                   for (Index i = begin; i < end; ++i) {
-                     prepare(panels[i / count], inputs_of(i % count), all_ + i * block_size_);
-                   }
-                 });
+        block_inputs_(min(inputs, max_block_inputs)),
+        block_size_(rows_per_input * (block_inputs_ + 1) * panels.max_pitch) {}
+
+  // `memory` is a Scratch or a Storage.
+  template <class Memory, class Pack>
+  void pack_all(Memory& memory, int threads, Pack pack) {
+    all_ = memory.template take<T>(total_ * block_size_);
+    parallel_tasks(threads_worth(threads, total_ * block_size_ / 2.0), total_,
+                   [&](Index i) { pack(i / count, inputs_of(i % count), all_ + i * block_size_); });
   }
 
   Range inputs_of(Index block) const {
@@ -43,18 +33,17 @@ class WeightBlocks {
 
   T* take_buffer(Scratch& scratch) const { return all_ ? nullptr : scratch.take<T>(block_size_); }
 
-  const T* fetch(Index panel, Index block, T* buffer) const {
+  template <class Pack>
+  const T* fetch(Index panel, Index block, T* buffer, Pack pack) const {
     if (all_) return all_ + (panel * count + block) * block_size_;
-    prepare_(panels_[panel], inputs_of(block), buffer);
+    pack(panel, inputs_of(block), buffer);
     return buffer;
   }
 
-  const Index count;
+  const Index count;  // in each panel
 
  private:
-  const Panels<T>& panels_;
-  Index inputs_, block_inputs_, block_size_;
-  Prepare prepare_;
+  Index total_, inputs_, block_inputs_, block_size_;
   T* all_ = nullptr;
 };
 

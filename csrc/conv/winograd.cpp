@@ -1,27 +1,30 @@
 #include "conv/winograd.h"
 
 #include "conv/activation.h"
-#include "conv/cells.h"
+#include "conv/packing.h"
 #include "conv/target.h"
-#include "conv/weights.h"
+#include "conv/winograd_guard.h"
 
 namespace facedet::FACEDET_ISA {
 namespace {
 
 using namespace cells;
 
-// One spare row for each point, for the same reason.
+// An odd number of rows apart, the points spread over the cache.
 constexpr Index weight_rows(Index inputs) { return inputs | 1; }
 
-void transform_weights(const Panels<float>& panels, const Panel& panel, Range inputs, float* to) {
-  constexpr Index kChunk = 16;  // its packed weights stay in the L1 cache
+void transform_weights(const View<float, 5>& weight, const Panel& panel, Index nth_panel,
+                       Range inputs, float* to, const WinogradGuard* guard) {
+  constexpr Index kChunk = WinogradGuard::kInputRun;  // its packed weights stay in the L1 cache
   alignas(64) float packed[9 * kChunk * kStep];
   const Index point_pitch = weight_rows(inputs.count) * panel.pitch;
   for (int lane = 0; lane < panel.pitch; lane += kStep) {
     const Range outputs{panel.outputs.first + lane, lanes_before<float>(panel.outputs.count, lane)};
     for (Index first = 0; first < inputs.count; first += kChunk) {
       const Index count = min(kChunk, inputs.count - first);
-      panels.pack({outputs, panel.inputs, kStep}, {inputs.first + first, count}, packed);
+      const Range chunk{inputs.first + first, count};
+      pack_panel(weight, {outputs, panel.inputs, kStep}, chunk, packed);
+      if (guard) guard->measure_kernels(nth_panel, lane, chunk, packed);
       for (Index i = 0; i < count; ++i) {
         float* point = to + (first + i) * panel.pitch + lane;
         transform<Evaluation<3>>(
@@ -72,96 +75,76 @@ bool transform_outputs(const ConvProblem<float>& problem, const Points& sums, co
   return is_clean(poison[0] + poison[1] + poison[2] + poison[3]);
 }
 
-Range pixels_of(Range cells, Index size) {
-  return {cells.first * kCell, min(cells.count * kCell, size - cells.first * kCell)};
-}
-
 }  // namespace
 
-bool winograd_pays(const ConvProblem<float>& problem) {
-  const Index *size = problem.weight.size, *output = problem.output.size;
-  if (!suits(problem)) return false;
-  if (problem.kept_weights) return true;  // they have one form for every size of image
-  // In vector multiply-adds for each pair of channels.
-  const double cells = cell_count(problem.output), inputs = size[kIn], outputs = size[kOut];
-  const double direct = 9.0 * output[kBatch] * output[kRow] * output[kColumn];
-  const double transforms = 130 + cells * (260 / max<double>(outputs, kStep) + 260 / inputs);
-  return kPoints * max(cells, 4.0) + transforms < 0.9 * direct;
+auto WinogradConv::transformer(const WinogradGuard* guard) const {
+  return [this, guard](Index nth, Range inputs, float* to) {
+    transform_weights(weight_, panels_[nth], nth, inputs, to, guard);
+  };
 }
 
-bool winograd(const ConvProblem<float>& problem) {
-  const Image<float>& output = problem.output;
-  const Index channels = problem.input.size[kChannel];
-  const Index cells = cell_count(output);
-  const Panels<float> panels(problem.weight);
-  const int threads =
-      threads_worth(problem.threads, 4.0 * cells * panels.count * panels.packed_size / kStep);
+WinogradConv::WinogradConv(const View<float, 5>& weight, Index block_inputs)
+    : weight_(weight),
+      panels_(weight.size),
+      blocks_(panels_, weight.size[kIn], block_inputs, kPoints),
+      max_tile_cells_(
+          cached_tile_cells(weight.size[kGroup] * weight.size[kIn], panels_.max_pitch)) {}
 
-  const PatchSource<float> source = cell_source(problem);
-  // A tile's points should stay in the L2 cache, but each tile reads all the weights.
-  const bool many_weights = problem.weight.size[kOut] >= 2 * cells;
-  const Index max_cells =
-      many_weights ? 64 : clamp<Index>(3072 / (channels + panels.max_pitch), 32, 64);
-  const Tiling tiling = cell_tiling(output, min(max_cells, kMaxTileChannels / channels),
-                                    panels.count, threads, many_weights);
+WinogradConv::WinogradConv(const ConvProblem<float>& problem, Storage& storage)
+    : WinogradConv(problem.weight, kBlockInputs) {
+  blocks_.pack_all(storage, 1, transformer(nullptr));
+}
 
-  Scratch shared;
-  const auto prepare = [&](const Panel& panel, Range inputs, float* to) {
-    transform_weights(panels, panel, inputs, to);
+void WinogradConv::transform_all_weights(Scratch& scratch, int threads,
+                                         const WinogradGuard* guard) {
+  blocks_.pack_all(scratch, threads, transformer(guard));
+}
+
+void WinogradConv::run_alone(const ConvProblem<float>& problem) const {
+  const auto compute_tile = [&](const Tile& tile) {
+    Scratch scratch;
+    const Points inputs =
+        transform_inputs(scratch, problem, tile, {0, problem.input.size[kChannel]});
+    compute(problem, inputs, tile, {0, panels_.count}, nullptr);
   };
-  const Index block_inputs = tiling.tasks() <= threads && !problem.kept_weights ? 32 : 128;
-  const WeightBlocks blocks(shared, panels, tiling, threads, problem.weight.size[kIn], block_inputs,
-                            kPoints, prepare, problem.kept_weights);
+  for_each_tile(problem.output, max_tile_cells_, compute_tile, kCell);
+}
 
-  bool finite = true;
-  parallel_for(threads, tiling.tasks(), [&](Index begin, Index end) {
-    for (Index task = begin; task < end; ++task) {
-      const Tile tile = tiling.tile_of(task);
-      const Tile pixels{tile.images, pixels_of(tile.rows, output.size[kRow]),
-                        pixels_of(tile.columns, output.size[kColumn])};
-      const Range mine = tiling.panels_of(task), read = panels.inputs_of(mine);
-      Scratch scratch;
-      const Points inputs(scratch, tile.pixels(), round_up(read.count, kStep));
-      {
-        Scratch staging;
-        transform_patch<InputTransform>(Patch<float>(staging, source, tile, read), tile.pixels(),
-                                        {0, read.count}, inputs);
-      }
-      const Points sums(scratch, tile.pixels(), panels.max_pitch);
-      const Target<float> target(scratch, output, pixels, panels.max_pitch);
-      float* buffer = blocks.take_buffer(scratch);
-
-      for (Index nth = mine.first; nth < mine.first + mine.count; ++nth) {
-        const Panel panel = panels[nth];
-        for (Index block = 0; block < blocks.count; ++block) {
-          const Range block_channels = blocks.inputs_of(block);
-          Product<float> product{Operand::kBroadcast,
-                                 tile.pixels(),
-                                 1,
-                                 block_channels.count,
-                                 panel.pitch,
-                                 inputs.rows,
-                                 0,
-                                 panel.inputs.first - read.first + block_channels.first,
-                                 blocks.fetch(nth, block, buffer),
-                                 sums.rows,
-                                 0};
-          product.accumulate = block > 0;
-          for (int point = 0; point < kPoints; ++point) {
-            multiply(product);
-            product.a_offset += inputs.pitch;
-            product.b += weight_rows(block_channels.count) * panel.pitch;
-            product.c_offset += sums.pitch;
-          }
-        }
-        if (!transform_outputs(problem, sums, tile, pixels, panel, target)) {
-          return __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
-        }
-        target.deliver(panel);
+bool WinogradConv::compute(const ConvProblem<float>& problem, const Points& inputs,
+                           const Tile& tile, Range some_panels, const WinogradGuard* guard) const {
+  const Tile pixels = pixels_of(tile, problem.output);
+  const Index first_channel = panels_.inputs_of(some_panels).first;
+  Scratch scratch;
+  const Points sums(scratch, tile.pixels(), panels_.max_pitch);
+  const Target<float> target(scratch, problem.output, pixels, panels_.max_pitch);
+  float* buffer = blocks_.take_buffer(scratch);
+  GemmParams<float> params;
+  params.rows = tile.pixels();
+  params.a = inputs.rows;
+  params.c = sums.rows;
+  bool is_finite = true;
+  for (Index nth = some_panels.first; nth < some_panels.end(); ++nth) {
+    const Panel panel = panels_[nth];
+    params.width = panel.pitch;
+    for (Index block = 0; block < blocks_.count; ++block) {
+      const Range channels = blocks_.inputs_of(block);
+      params.depth = channels.count;
+      params.a_offset = panel.inputs.first - first_channel + channels.first;
+      params.b = blocks_.fetch(nth, block, buffer, transformer(guard));
+      params.c_offset = 0;
+      params.accumulate = block > 0;
+      for (int point = 0; point < kPoints; ++point) {
+        gemm(params);
+        params.a_offset += inputs.pitch;
+        params.b += weight_rows(channels.count) * panel.pitch;
+        params.c_offset += sums.pitch;
       }
     }
-  });
-  return finite;
+    if (guard) guard->weigh_panel(nth);
+    is_finite &= transform_outputs(problem, sums, tile, pixels, panel, target);
+    target.deliver(panel);
+  }
+  return is_finite;
 }
 
 }  // namespace facedet::FACEDET_ISA

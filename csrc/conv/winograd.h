@@ -1,17 +1,46 @@
 // Winograd's F(4x4, 3x3): a quarter of the multiplications of a dense 3x3 layer.
 #pragma once
 
-#include "simd.h"
+#include "conv/cells.h"
+#include "conv/weights.h"
+#include "storage.h"
 
 namespace facedet::FACEDET_ISA {
 
+class WinogradGuard;
+
+// A layer's plan, for any images. Its results are not checked.
+class WinogradConv {
+ public:
+  WinogradConv(const View<float, 5>& weight, Index block_inputs);
+
+  // Transforms the weights for good, for `run_alone`.
+  WinogradConv(const ConvProblem<float>& problem, Storage& storage);
+
+  void run_alone(const ConvProblem<float>& problem) const;
+
+  // `guard` may be null. Otherwise it measures the weights as they are transformed.
+  void transform_all_weights(Scratch& scratch, int threads, const WinogradGuard* guard);
+  // Returns whether every result is finite. `guard` is as above, if that was not called.
+  bool compute(const ConvProblem<float>& problem, const cells::Points& inputs, const Tile& tile,
+               Range some_panels, const WinogradGuard* guard) const;
+
+ private:
+  auto transformer(const WinogradGuard* guard) const;
+
+  View<float, 5> weight_;
+  Panels<float> panels_;
+  WeightBlocks<float> blocks_;
+  Index max_tile_cells_;
+};
+
 bool winograd_pays(const ConvProblem<float>& problem);
 
-// False if a result is not finite. Its transforms spread NaN and inf to outputs whose window does
-// not hold them, so the caller must then compute the output again.
-bool winograd(const ConvProblem<float>& problem);
+// With Algorithm::kAuto, the cells that WinogradGuard finds unsafe are summed directly.
+// False if the caller must sum the whole output directly, as where NaN or inf may have spread.
+bool winograd_conv2d(const ConvProblem<float>& problem);
 
-// The same pair for the weight gradient.
+// The same pair for the weight gradient, which has no guard.
 bool winograd_weight_grad_pays(const ConvProblem<float>& problem);
 bool winograd_weight_grad(const ConvProblem<float>& problem);
 

@@ -17,7 +17,7 @@ class WinogradGradient {
  public:
   explicit WinogradGradient(const ConvProblem<float>& problem)
       : problem_(problem),
-        panels_(problem.weight),
+        panels_(problem.weight.size),
         inputs_(problem.weight.size[kIn]),
         point_size_((inputs_ | 1) * panels_.max_pitch),
         panel_size_(kPoints * point_size_) {}
@@ -27,9 +27,8 @@ class WinogradGradient {
     const int threads = threads_worth(problem_.threads, double(cells) * sums_size / kStep);
     const bool many_weights = problem_.weight.size[kOut] >= cells / 2;
     const Index channels = problem_.input.size[kChannel] + problem_.output.size[kChannel];
-    const Index max_cells = clamp<Index>(kMaxTileChannels / channels, 1, 64);
-    const Tiling tiling =
-        cell_tiling(problem_.output, max_cells, panels_.count, threads, many_weights);
+    const Tiling tiling = cell_tiling(problem_.output, most_tile_cells(channels), panels_.count,
+                                      threads, many_weights);
     Scratch shared;
     const Partials<float> partials(shared, tiling, threads, sums_size);
     partials.add_tiles([&](const Tile& tile, Range some_panels, float* sums, bool accumulate) {
@@ -51,22 +50,12 @@ class WinogradGradient {
     Scratch scratch;
     const Index cells = tile.pixels();
     const Range read = panels_.inputs_of(some_panels);
-    const Points inputs(scratch, cells, round_up(read.count, kStep));
-    {
-      Scratch staging;
-      const Patch<float> patch(staging, cell_source(problem_), tile, read);
-      transform_patch<InputTransform>(patch, cells, {0, read.count}, inputs);
-    }
-    const Axis axis{kCell, 0, 1, nullptr};
-    const PatchSource<float> gradients{problem_.output,
-                                       axis,
-                                       axis,
-                                       kCell,
-                                       kCell,
-                                       0,
-                                       0,
-                                       !has_adjacent_channels(problem_.output),
-                                       false};
+    const Points inputs = transform_inputs(scratch, problem_, tile, read);
+    PatchSource<float> gradients{};
+    gradients.input = problem_.output;
+    gradients.rows = gradients.columns = {kCell, 0, 1, nullptr};
+    gradients.tap_rows = gradients.tap_columns = kCell;
+    gradients.staged = !has_adjacent_channels(problem_.output);
     const Patch<float> patch(scratch, gradients, tile, {0, problem_.output.size[kChannel]});
     float** rows = scratch.take<float*>(inputs_);
 
@@ -77,16 +66,22 @@ class WinogradGradient {
       transform_patch<Evaluation<kCell>>(patch, cells, panel.outputs, gradient);
       for (Index i = 0; i < inputs_; ++i)
         rows[i] = sums + nth * panel_size_ + i * panels_.max_pitch;
-      Product<float> product{
-          Operand::kAdjacent, inputs_,     cells, 1,
-          panel.pitch,        inputs.rows, 1,     panel.inputs.first - read.first,
-          gradient.data,      rows,        0};
-      product.accumulate = accumulate;
+      GemmParams<float> params;
+      params.operand = Operand::kAdjacent;
+      params.rows = inputs_;
+      params.segments = cells;
+      params.width = panel.pitch;
+      params.a = inputs.rows;
+      params.a_pitch = 1;
+      params.a_offset = panel.inputs.first - read.first;
+      params.b = gradient.data;
+      params.c = rows;
+      params.accumulate = accumulate;
       for (int point = 0; point < kPoints; ++point) {
-        multiply(product);
-        product.a_offset += inputs.pitch;
-        product.b += gradient.pitch;
-        product.c_offset += point_size_;
+        gemm(params);
+        params.a_offset += inputs.pitch;
+        params.b += gradient.pitch;
+        params.c_offset += point_size_;
       }
     }
   }
@@ -123,13 +118,13 @@ class WinogradGradient {
 }  // namespace
 
 bool winograd_weight_grad_pays(const ConvProblem<float>& problem) {
-  const Index *size = problem.weight.size, *output = problem.output.size;
-  if (!suits(problem) || size[kGroup] * size[kOut] * size[kIn] > kMaxPairs) return false;
-  // In vector multiply-adds for each pair of channels.
-  const double cells = cell_count(problem.output), inputs = size[kIn], outputs = size[kOut];
-  const double direct = 9.0 * output[kBatch] * output[kRow] * output[kColumn];
-  const double transforms = 600 + cells * (260 / max<double>(outputs, kStep) + 260 / inputs);
-  return kPoints * cells + transforms < 0.8 * direct;
+  const Index* size = problem.weight.size;
+  if (problem.algorithm != Algorithm::kWinograd || !suits(problem)) return false;
+  if (size[kGroup] * size[kOut] * size[kIn] > kMaxPairs) return false;
+  constexpr double kUnpackingCost = 600;
+  const double cost =
+      kPoints * cell_count(problem.output) + kUnpackingCost + transform_cost(problem);
+  return cost < 0.8 * direct_cost(problem);
 }
 
 bool winograd_weight_grad(const ConvProblem<float>& problem) {

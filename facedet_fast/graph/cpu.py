@@ -32,10 +32,8 @@ class CpuNetwork:
         graph = self.graph = plan.graph
         sum_bits = sum_bits_for(graph, precision)
         self.precision = "int8" if sum_bits else "float32"
-        side = graph.smallest_side
         self.native = _core.Network(
             layers=_native_layers(with_rgbx_stem(plan), sum_bits),
-            smallest_level=native_levels(graph, (Level(side, side, 1),))[0],
             sum_bits=sum_bits,
             input_scale=1 / graph.pixel_scale,
             input_offset=-graph.pixel_mean / graph.pixel_scale,

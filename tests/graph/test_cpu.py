@@ -268,11 +268,8 @@ def test_whatever_sizes_python_claims_the_core_runs_or_refuses_them(run_cpu, dat
 )
 def test_the_core_refuses_a_layer_that_would_reach_other_memory(change, message):
     def network(**fields):
-        level = _core.Level(rows=1, columns=1, step=1, layer_rows=[1], layer_columns=[1])
         layers = [_core.Layer.conv(**fields)]
-        return _core.Network(
-            layers=layers, smallest_level=level, sum_bits=0, input_scale=1, input_offset=0
-        )
+        return _core.Network(layers=layers, sum_bits=0, input_scale=1, input_offset=0)
 
     fields = {"input": None, "channels": 2, "kernel": 1, "stride": 1, "padding": 0}
     fields |= {"is_output": True, "residual": None, "upsample_residual": False, "relu": False}

@@ -99,7 +99,7 @@ def test_winograds_weight_gradient(run_cpu, seed, channels):
     exact = weight_gradient(F.conv2d, image.double(), weight.double(), grad.double(), *options)
     result, direct = (
         weight_gradient(conv2d_unfold, image, weight, grad, *options, algorithm=algorithm)
-        for algorithm in ("auto", "im2col")
+        for algorithm in ("winograd", "im2col")
     )
     assert_accurate(result, exact)
     assert not torch.equal(result, direct)
@@ -107,7 +107,7 @@ def test_winograds_weight_gradient(run_cpu, seed, channels):
     image[0, 0, 0, 0] = inf  # only some taps read a corner
     result, direct = (
         weight_gradient(conv2d_unfold, image, weight, grad, *options, algorithm=algorithm)
-        for algorithm in ("auto", "im2col")
+        for algorithm in ("winograd", "im2col")
     )
     assert torch.equal(result, direct)
 

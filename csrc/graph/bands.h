@@ -2,18 +2,33 @@
 // later layers still need, so memory follows the image's width, and nothing is computed twice.
 #pragma once
 
+#include "conv/tiling.h"
 #include "scratch.h"
-#include "simd.h"
 
 namespace facedet::FACEDET_ISA {
 
 // The output of one layer, of which rows [top, end) are held, and [begin, end) are this band's.
 struct Rows {
-  Index height, width, pixel_pitch;
+  Index height, width, channels, element_bytes;
   Index top, begin, end, capacity;
-  float* data;
+  void* data;
 
-  float* row(Index y) const { return data + (y - top) * width * pixel_pitch; }
+  Index row_bytes() const { return width * channels * element_bytes; }
+
+  template <class T>
+  T* row(Index y) const {
+    return reinterpret_cast<T*>(static_cast<char*>(data) + (y - top) * row_bytes());
+  }
+
+  template <class T>
+  Image<T> image(Range range) const {
+    return interleaved(row<T>(range.first), 1, channels, range.count, width, channels);
+  }
+
+  template <class T>
+  Image<T> held() const {
+    return image<T>({top, end - top});
+  }
 };
 
 class Bands {
@@ -22,36 +37,40 @@ class Bands {
   static constexpr Index kAlignedRows = 4;
 
   // `outputs` receive their layers' rows whole.
-  Bands(Scratch& scratch, const NetworkProblem& problem, const Pixels& image, const Level& level,
+  Bands(Scratch& scratch, const NetworkLayers& network, const Pixels& image, const Level& level,
         const View<float, 3>*& outputs, Index bands)
-      : image(image), problem_(problem), bands_(bands) {
-    const int count = problem.layer_count;
+      : image(image), network_(network), bands_(bands) {
+    const int count = network.count;
     rows_ = scratch.take_zeroed<Rows>(count + 1) + 1;
-    rows_[-1] = {image.size[0], image.size[1], 0, 0, 0, 0, 0, nullptr};
+    const Index element_bytes = network.sum_bits ? sizeof(uint8_t) : sizeof(float);
+    rows_[kNoLayer] = {image.size[0], image.size[1], kImageChannels, element_bytes, 0, 0, 0, 0,
+                       nullptr};
     for (int i = 0; i < count; ++i) {
-      const Layer& layer = problem.layers[i];
-      const bool bytes = problem.sum_bits && !layer.is_output;
+      const Layer& layer = network.layers[i];
       rows_[i].height = level.rows[i];
       rows_[i].width = level.columns[i];
-      rows_[i].pixel_pitch = bytes ? layer.channels / 4 : layer.channels;
+      rows_[i].channels = layer.channels;
+      rows_[i].element_bytes = layer.is_output ? sizeof(float) : element_bytes;
     }
     // A rehearsal without data finds how many rows each layer holds at most.
     for (Index band = 0; band < bands; ++band) advance_to(band);
     for (int i = 0; i < count; ++i) {
       Rows& rows = rows_[i];
       rows.top = rows.begin = rows.end = 0;
-      rows.data = problem.layers[i].is_output
-                      ? (outputs++)->data
-                      : scratch.take<float>(rows.capacity * rows.width * rows.pixel_pitch);
+      if (network.layers[i].is_output) {
+        rows.data = (outputs++)->data;
+      } else {
+        rows.data = scratch.take<char>(rows.capacity * rows.row_bytes());
+      }
     }
   }
 
   // Drops the rows that are finished with, and sets each layer's range for the next band.
   void advance_to(Index band) {
-    for (int i = 0; band > 0 && i < problem_.layer_count; ++i) drop_used_rows(i);
-    rows_[-1].end = image.size[0] * (band + 1) / bands_;
-    for (int i = 0; i < problem_.layer_count; ++i) {
-      const Layer& layer = problem_.layers[i];
+    for (int i = 0; band > 0 && i < network_.count; ++i) drop_used_rows(i);
+    rows_[kNoLayer].end = image.size[0] * (band + 1) / bands_;
+    for (int i = 0; i < network_.count; ++i) {
+      const Layer& layer = network_.layers[i];
       Rows& rows = rows_[i];
       Index end = rows.height;
       if (band < bands_ - 1) {
@@ -72,25 +91,24 @@ class Bands {
 
  private:
   void drop_used_rows(int source) {
-    if (problem_.layers[source].is_output) return;
+    if (network_.layers[source].is_output) return;
     Rows& rows = rows_[source];
     Index needed = rows.end;
-    for (int i = source + 1; i < problem_.layer_count; ++i) {
-      const Layer& layer = problem_.layers[i];
+    for (int i = source + 1; i < network_.count; ++i) {
+      const Layer& layer = network_.layers[i];
       if (layer.input == source) needed = min(needed, rows_[i].end * layer.stride - layer.padding);
       if (layer.residual == source) needed = min(needed, rows_[i].end >> layer.residual_shift);
     }
     if (needed <= rows.top) return;
     if (rows.data) {
-      const Index floats = (rows.end - needed) * rows.width * rows.pixel_pitch;
-      __builtin_memmove(rows.data, rows.row(needed), floats * sizeof(float));
+      __builtin_memmove(rows.data, rows.row<char>(needed), (rows.end - needed) * rows.row_bytes());
     }
     rows.top = needed;
   }
 
-  const NetworkProblem& problem_;
+  const NetworkLayers& network_;
   Index bands_;
-  Rows* rows_;  // the image's are at -1
+  Rows* rows_;  // the image's are at kNoLayer, just before the first
 };
 
 }  // namespace facedet::FACEDET_ISA

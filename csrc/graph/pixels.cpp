@@ -1,4 +1,4 @@
-#include "detector/pixels.h"
+#include "graph/pixels.h"
 
 #include "kernel_table.h"
 #include "threads.h"

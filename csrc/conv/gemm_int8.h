@@ -1,0 +1,30 @@
+// The matrix product of unsigned activations and signed weights, with its requantisation.
+#pragma once
+
+#include "conv/register_tiles.h"
+
+namespace facedet::FACEDET_ISA {
+
+// Row i is the sum over segments and k < depth of a[segment * a_pitch + i][k] * b[k][channel], for
+// `width` channels from `first_channel`. Int8Weights says what becomes of it.
+struct Int8GemmParams {
+  Index rows, segments, depth;  // a depth of whole words, or for 16-bit sums of whole runs
+  Index first_channel;
+  int width;
+
+  const uint8_t* const* a;
+  Index a_pitch;
+  const uint8_t* padding;  // zeros: a segment that points only here is skipped
+  const int8_t* b;         // [word][channel][kBytesInWord], with channels in whole vectors
+
+  const Int8Weights* layer;  // for its factors and scales
+  const float* bias;
+  const uint8_t* const* residual;  // a pixel for each row, or null
+  // A pixel for each row. One of the two is null.
+  uint8_t* const* byte_results;
+  float* const* float_results;
+};
+
+void gemm_int8(const Int8GemmParams& params, int sum_bits);
+
+}  // namespace facedet::FACEDET_ISA
