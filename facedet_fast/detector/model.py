@@ -145,6 +145,7 @@ def _check_heights(name: str, heights: tuple[float, float]) -> None:
 
 def _check_size(graph: Graph) -> None:
     check_between("the number of nodes", len(graph.nodes), 1, _MOST_NODES)
+    graph.sides(graph.smallest_side)  # a graph that needs a vast image is refused on loading
     values = {}  # for each pixel of the image
     for node in graph.nodes:
         channels, stride, _ = graph.grids[node.name]

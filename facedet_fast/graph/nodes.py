@@ -10,8 +10,6 @@ from facedet_fast.ops.checks import check_choice, integer, number
 from facedet_fast.ops.geometry import output_size
 
 IMAGE = "image"  # the name by which the first node reads the RGB pixels
-# A graph must run on a square of 2 to this power: packing its weights takes one such run.
-_TRIAL_POWER = 8
 
 
 class Conv(NamedTuple):
@@ -144,10 +142,10 @@ class Graph:
         Raises:
             ValueError: none does, up to 256.
         """
-        for power in range(_TRIAL_POWER):
+        for side in 1, 2, 4, 8, 16, 32, 64, 128:
             with suppress(ValueError):
-                return self.sides(2**power)[IMAGE]
-        return self.sides(2**_TRIAL_POWER)[IMAGE]
+                return self.sides(side)[IMAGE]
+        return self.sides(256)[IMAGE]
 
     def residual_zoom(self, node: Node) -> int:
         """Return 2 if the node's residual has half its resolution, and else 1."""

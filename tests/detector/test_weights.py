@@ -248,6 +248,15 @@ def test_a_wrong_field_is_named(tmp_path, load, change, message):
         load(tmp_path / "wrong")
 
 
+def test_a_graph_that_fits_no_ordinary_image_is_refused_on_loading(tmp_path):
+    _, header, tensors = read_weights(FORMAT_1)
+    spare = {"kind": "max_pool", "name": "spare", "input": "stage16", "kernel": 30, "stride": 1}
+    header["graph"]["nodes"].append(spare)
+    write_weights(tmp_path / "vast", header, tensors)
+    with pytest.raises(ValueError, match=r"vast: .* 256 pixels is too small for 'spare'"):
+        Detector(tmp_path / "vast")
+
+
 def test_a_small_file_cannot_ask_for_much_memory(tmp_path):
     _, header, tensors = read_weights(FORMAT_1)
     nodes = header["graph"]["nodes"]
