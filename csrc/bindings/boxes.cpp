@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "bindings/arrays.h"
+#include "boxes/problems.h"
 #include "scratch.h"
 #include "threads.h"
 

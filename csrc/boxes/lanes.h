@@ -1,6 +1,7 @@
 // Moves boxes between memory, where coordinates are adjacent, and vectors of one coordinate each.
 #pragma once
 
+#include "boxes/problems.h"
 #include "boxes/rule.h"
 #include "simd.h"
 

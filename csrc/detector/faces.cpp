@@ -1,4 +1,5 @@
 // From the heads' cells to faces: threshold, decode, NMS, and a vote on each kept box.
+#include "boxes/problems.h"
 #include "boxes/rule.h"
 #include "kernel_table.h"
 #include "simd.h"
