@@ -11,6 +11,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from facedet_fast.kernels.pointers import checked_pointer
+
 INTERPRETED: bool = triton.knobs.runtime.interpret
 
 # The interpreter keeps the running program's state in globals.
@@ -51,11 +53,11 @@ class Launch:
 
     def __call__(self, first: Tensor, *others: Tensor | None) -> None:
         tensors = (first, *others)
+        # All that Triton specializes a pointer on.
+        pointers = [None if t is None else (t.dtype, checked_pointer(t) % 16 == 0) for t in tensors]
         if INTERPRETED:
             self._interpret(tensors)
             return
-        # All that Triton specializes a pointer on.
-        pointers = [None if t is None else (t.dtype, t.data_ptr() % 16 == 0) for t in tensors]
         key = (first.get_device(), *pointers)
         with torch.cuda.device_of(first):
             if key not in self._compiled:

@@ -7,6 +7,8 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from facedet_fast.kernels.pointers import checked_pointer
+
 
 @functools.cache
 def _module() -> ModuleType:
@@ -21,7 +23,10 @@ def _module() -> ModuleType:
 
 def _current_stream(tensor: Tensor) -> int:
     # As Triton does: the public call builds a Stream object, which is slow beside a small NMS.
-    return torch._C._cuda_getCurrentRawStream(tensor.get_device())
+    try:
+        return torch._C._cuda_getCurrentRawStream(tensor.get_device())
+    except (AttributeError, TypeError):
+        return torch.cuda.current_stream(tensor.device).cuda_stream
 
 
 def padded_nms(
@@ -41,19 +46,19 @@ def padded_nms(
     workspace = scores.new_empty(needed, dtype=torch.uint8) if needed else None
     with torch.cuda.device_of(boxes):
         module.padded_nms(
-            boxes.data_ptr(),
+            checked_pointer(boxes),
             boxes.dtype == torch.float64,
-            scores.data_ptr(),
+            checked_pointer(scores),
             scores.dtype == torch.float64,
-            0 if idxs is None else idxs.data_ptr(),
+            0 if idxs is None else checked_pointer(idxs),
             images,
             size,
             iou_threshold,
             score_threshold,
             max_output,
-            indices.data_ptr(),
-            counts.data_ptr(),
-            0 if workspace is None else workspace.data_ptr(),
+            checked_pointer(indices),
+            checked_pointer(counts),
+            0 if workspace is None else checked_pointer(workspace),
             _current_stream(boxes),
         )
     return indices, counts

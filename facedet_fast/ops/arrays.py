@@ -1,6 +1,5 @@
 """What differs between NumPy arrays and tensors. torch is imported only once a tensor is seen."""
 
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -56,6 +55,11 @@ def rounded_like(array: Array, value: float) -> float:
     import torch
 
     return torch.tensor(value, dtype=torch.float64, device="cpu").to(array.dtype).item()
+
+
+def without_subclass(array: Array) -> Array:
+    """A NumPy subclass as a plain array: np.matrix would keep every result two-dimensional."""
+    return np.asarray(array) if isinstance(array, np.ndarray) else array
 
 
 def detached(array: Array) -> Array:
@@ -120,13 +124,6 @@ def as_numpy(array: Array) -> np.ndarray:
     if array.flags.aligned and array.dtype.isnative:
         return array
     return np.array(array, array.dtype.name)
-
-
-def as_buffer(array: Array) -> object:
-    """What the compiled core reads. `Tensor.numpy()` would stop the tensor ever being resized."""
-    if isinstance(array, np.ndarray):
-        return as_numpy(array)
-    return sys.modules["torch"].to_dlpack(array.resolve_neg() if array.is_neg() else array)
 
 
 def as_tensor(array: Array) -> "torch.Tensor":

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from facedet_fast.ops.arrays import FLOAT_DTYPES, Array, dtype_name
+from facedet_fast.ops.observers import has_own_dispatch
+from facedet_fast.ops.storage import overruns_storage
 
 Pair = int | Sequence[int]
 
@@ -17,8 +19,14 @@ def check_arrays(**named: Array) -> None:
     first_name, first_place = "", None
     for name, array in named.items():
         if isinstance(array, np.ndarray):
+            if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+                raise TypeError(
+                    f"{name} is a masked array, and the kernels have no masks: "
+                    "pass its unmasked rows, or .filled(value)"
+                )
             place, real = "NumPy", array.dtype.kind in "fiub"
         elif "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+            check_tensor(name, array)
             place, real = array.device, not array.dtype.is_complex
         else:
             raise TypeError(f"{name} must be a tensor or a NumPy array, got {type(array).__name__}")
@@ -30,6 +38,28 @@ def check_arrays(**named: Array) -> None:
             raise ValueError(
                 f"{name} is {_describe(place)}, but {first_name} is {_describe(first_place)}"
             )
+
+
+def check_tensor(name: str, tensor: Array) -> None:
+    """A dense tensor, none of whose memory is missing."""
+    torch = sys.modules["torch"]
+    if tensor.is_nested:
+        raise TypeError(f"{name} is a nested tensor: pad it, or pass its parts one at a time")
+    if tensor.layout != torch.strided:
+        raise TypeError(f"{name} must be dense, got layout {tensor.layout}: call .to_dense()")
+    if tensor.is_quantized:
+        raise TypeError(f"{name} is quantised, with dtype {tensor.dtype}: call .dequantize()")
+    if torch.compiler.is_compiling() or has_own_dispatch(torch, tensor):
+        return
+    try:
+        overruns = overruns_storage(tensor)
+    except RuntimeError:  # a wrapper or a ZeroTensor, which torch's dispatcher resolves
+        return
+    if overruns:
+        raise ValueError(
+            f"{name} has shape {list(tensor.shape)}, but its storage was freed or shrunk "
+            f"to {tensor.untyped_storage().nbytes()} bytes"
+        )
 
 
 def _describe(place: object) -> str:

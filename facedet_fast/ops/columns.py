@@ -1,12 +1,13 @@
 """The explicit im2col matrix, and its adjoint."""
 
-from collections.abc import Sequence
+from typing import Any
 
-from facedet_fast.ops.arrays import Array, ArrayT, contiguous, empty
-from facedet_fast.ops.backends import Backend, kernels_for, run_reference
+from facedet_fast.ops.arrays import Array, ArrayT, without_subclass
+from facedet_fast.ops.backends import Backend, check_backend
 from facedet_fast.ops.checks import Pair, check_arrays, check_floats, pair
-from facedet_fast.ops.dispatch import call
-from facedet_fast.ops.geometry import axes, batch_of, output_sides
+from facedet_fast.ops.compute.columns import Col2imPlan, Im2colPlan, window_grid
+from facedet_fast.ops.dispatch import call_planned
+from facedet_fast.ops.geometry import batch_of
 
 
 def im2col(
@@ -18,10 +19,25 @@ def im2col(
     *,
     backend: Backend = None,
 ) -> ArrayT:
-    """`F.unfold`: [B,C,H,W] to [B,C*KH*KW,L], a column for each of L windows. B is optional."""
-    window = _checked(input, kernel_size, dilation, padding, stride)
-    result = call(compute_im2col, batch_of(input), *window, backend)
-    return result if input.ndim == 4 else result[0]
+    """`F.unfold`: the pixels of each sliding window as one column. Differentiable.
+
+    Args:
+        input: [B,C,H,W] or [C,H,W].
+        kernel_size, dilation, padding, stride: one integer, or the vertical and horizontal ones.
+        backend: "cpu", "triton" or "reference". By default, that of the arrays' device.
+
+    Returns:
+        [B,C*KH*KW,L] or [C*KH*KW,L], for L windows in row order.
+
+    Raises:
+        TypeError: for anything but a dense array of floats, or a size that is no integer.
+        ValueError: for another shape, or if the kernel exceeds the padded input.
+
+    Example:
+        >>> im2col(np.arange(6.0).reshape(1, 2, 3), 2).T.tolist()
+        [[0.0, 1.0, 3.0, 4.0], [1.0, 2.0, 4.0, 5.0]]
+    """
+    return call_planned(_im2col_plan, (input,), (kernel_size, dilation, padding, stride, backend))
 
 
 def col2im(
@@ -34,80 +50,51 @@ def col2im(
     *,
     backend: Backend = None,
 ) -> ArrayT:
-    """`F.fold`: [B,C*KH*KW,L] to [B,C,H,W], summing where windows overlap. B is optional."""
-    window = _checked(input, kernel_size, dilation, padding, stride)
-    size, (kernel_rows, kernel_columns) = pair("output_size", output_size, 1), window[0]
-    rows, columns = window_grid(size, *window)
-    taps = kernel_rows * kernel_columns
+    """`F.fold`: put each column back in its window, summing where they overlap. Differentiable.
+
+    Args:
+        input: [B,C*KH*KW,L] or [C*KH*KW,L], for L windows in row order.
+        output_size: the image's H and W.
+        kernel_size, dilation, padding, stride: one integer, or the vertical and horizontal ones.
+        backend: "cpu", "triton" or "reference". By default, that of the arrays' device.
+
+    Returns:
+        [B,C,H,W] or [C,H,W].
+
+    Raises:
+        TypeError: for anything but a dense array of floats, or a size that is no integer.
+        ValueError: if the input's shape does not fit the windows.
+
+    Example:
+        >>> col2im(np.ones((4, 2)), (2, 3), 2).tolist()
+        [[[1.0, 2.0, 1.0], [1.0, 2.0, 1.0]]]
+    """
+    options = output_size, kernel_size, dilation, padding, stride, backend
+    return call_planned(_col2im_plan, (input,), options)
+
+
+def _im2col_plan(input: Array, *options: Any) -> Im2colPlan:
+    window = _checked_window(input, *options)
+    return Im2colPlan(batch_of(input), *window)
+
+
+def _col2im_plan(input: Array, output_size: Pair, *options: Any) -> Col2imPlan:
+    kernel, dilation, padding, stride, _ = window = _checked_window(input, *options)
+    size = pair("output_size", output_size, 1)
+    rows, columns = window_grid(size, kernel, dilation, padding, stride)
+    taps = kernel[0] * kernel[1]
     if input.ndim not in (2, 3) or input.shape[-2] % taps or input.shape[-1] != rows * columns:
         raise ValueError(
             f"input must have shape [B,C*{taps},{rows * columns}] for {rows}x{columns} windows "
             f"of {taps} taps, got {list(input.shape)}"
         )
-    result = call(compute_col2im, input if input.ndim == 3 else input[None], size, *window, backend)
-    return result if input.ndim == 3 else result[0]
+    return Col2imPlan(input if input.ndim == 3 else without_subclass(input)[None], size, *window)
 
 
-def compute_im2col(
-    input: Array,
-    kernel: Sequence[int],
-    dilation: Sequence[int],
-    padding: Sequence[int],
-    stride: Sequence[int],
-    backend: str | None,
-) -> Array:
-    grid = window_grid(input.shape[2:], kernel, dilation, padding, stride)
-    if backend == "reference":
-        return run_reference("im2col", input, kernel, dilation, padding, stride)
-    kernels = kernels_for("im2col", input, backend)
-    out = empty_columns(input, kernel, grid)
-    if 0 not in out.shape:
-        patches = out.reshape(*input.shape[:2], *kernel, *grid)
-        kernels.im2col(patches, input, *axes(stride, padding, dilation))
-    return out
-
-
-def compute_col2im(
-    input: Array,
-    size: Sequence[int],
-    kernel: Sequence[int],
-    dilation: Sequence[int],
-    padding: Sequence[int],
-    stride: Sequence[int],
-    backend: str | None,
-) -> Array:
-    if backend == "reference":
-        return run_reference("col2im", input, size, kernel, dilation, padding, stride)
-    kernels = kernels_for("col2im", input, backend)
-    out = empty_folded(input, size, kernel)
-    if 0 not in out.shape:
-        grid = window_grid(size, kernel, dilation, padding, stride)
-        patches = contiguous(input).reshape(*out.shape[:2], *kernel, *grid)
-        kernels.col2im(out, patches, *axes(stride, padding, dilation))
-    return out
-
-
-def window_grid(
-    size: Sequence[int],
-    kernel: Sequence[int],
-    dilation: Sequence[int],
-    padding: Sequence[int],
-    stride: Sequence[int],
-) -> tuple[int, int]:
-    return output_sides(size, kernel, stride, (*padding, *padding), dilation)
-
-
-def empty_columns(input: Array, kernel: Sequence[int], grid: Sequence[int]) -> Array:
-    return empty(input, (input.shape[0], input.shape[1] * kernel[0] * kernel[1], grid[0] * grid[1]))
-
-
-def empty_folded(input: Array, size: Sequence[int], kernel: Sequence[int]) -> Array:
-    return empty(input, (input.shape[0], input.shape[1] // (kernel[0] * kernel[1]), *size))
-
-
-def _checked(
-    input: Array, kernel_size: Pair, dilation: Pair, padding: Pair, stride: Pair
-) -> tuple[tuple[int, int], tuple[int, int], tuple[int, int], tuple[int, int]]:
+def _checked_window(
+    input: Array, kernel_size: Pair, dilation: Pair, padding: Pair, stride: Pair, backend: Backend
+) -> tuple[Any, ...]:
+    check_backend(backend)
     check_arrays(input=input)
     check_floats(input=input)
     return (
@@ -115,4 +102,5 @@ def _checked(
         pair("dilation", dilation, 1),
         pair("padding", padding, 0),
         pair("stride", stride, 1),
+        backend,
     )

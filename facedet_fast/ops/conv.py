@@ -1,30 +1,26 @@
 """Convolution as im2col in front of a GEMM."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
-from facedet_fast.ops.arrays import (
-    Array,
-    ArrayT,
-    contiguous,
-    empty_image,
-    is_channels_last,
-)
-from facedet_fast.ops.backends import Backend, kernels_for, run_reference
-from facedet_fast.ops.backends.cpu import ACTIVATIONS
+from facedet_fast.ops.arrays import Array, ArrayT
+from facedet_fast.ops.backends import Backend, check_backend
+from facedet_fast.ops.backends.cpu import ACTIVATIONS, ALGORITHMS
 from facedet_fast.ops.checks import (
     Pair,
     check_arrays,
     check_choice,
     check_floats,
     check_shape,
+    check_tensor,
     integer,
     pair,
 )
-from facedet_fast.ops.dispatch import dispatch, needs_dispatcher, remembered
-from facedet_fast.ops.geometry import axes, batch_of, output_sides, padding_sides
+from facedet_fast.ops.compute.conv import ConvPlan
+from facedet_fast.ops.dispatch import call_planned
+from facedet_fast.ops.geometry import batch_of, padding_sides
 
-Algorithm = Literal["auto", "im2col"]
+Algorithm = Literal["auto", "im2col", "winograd"]
 
 
 def conv2d_unfold(
@@ -43,80 +39,36 @@ def conv2d_unfold(
     """`F.conv2d`, with its arguments, memory formats and gradients.
 
     Args:
-        input: [B,C,H,W] or [C,H,W].
+        input: [B,C,H,W] or [C,H,W], in float32, float64, float16 or bfloat16.
         weight: [O,C/groups,KH,KW]. It is packed anew in each call, so it may change freely.
+        bias: [O].
+        stride, dilation: one integer, or the vertical and the horizontal one.
+        padding: likewise, or "same" or "valid". It is filled with zeros.
+        groups: splits the channels and the filters into this many separate convolutions.
         activation: applied to the result in the same pass. One of "relu", "relu6", "leaky_relu",
             "hardswish", "silu" and "sigmoid".
-        algorithm: "auto" takes Winograd's method for large float32 3x3 layers on the CPU.
-            "im2col" never does.
+        algorithm: "auto" is as right as a direct sum. For float32 3x3 layers on the CPU it takes
+            Winograd's method wherever a check of the data shows that safe. "winograd" skips the
+            check, and takes it for the weight gradient too. "im2col" never takes it.
+        backend: "cpu", "triton" or "reference". By default, that of the arrays' device.
+
+    Returns:
+        [B,O,OH,OW] or [O,OH,OW]. It is channels_last if the input or the weight is.
+
+    Raises:
+        TypeError: for anything but dense arrays of one float dtype, or a size that is no integer.
+        ValueError: if shapes or devices do not match, or the kernel exceeds the padded input.
+
+    Example:
+        >>> image, weight = np.ones((1, 1, 3, 3)), np.ones((1, 1, 2, 2))
+        >>> conv2d_unfold(image, weight, padding=1, stride=2)[0, 0].tolist()
+        [[1.0, 2.0], [2.0, 4.0]]
     """
-    arrays = _autocast(input, weight, bias)
     options = stride, padding, dilation, groups, activation, algorithm, backend
-    layer, compute = remembered(_plan_layer, arrays, options)
-    return (
-        compute(layer, *arrays)
-        if input.ndim == 4
-        else compute(layer, arrays[0][None], *arrays[1:])[0]
-    )
+    return call_planned(_checked_plan, _autocast(input, weight, bias), options)
 
 
-class Layer:
-    """A checked convolution, for arrays of one form."""
-
-    def __init__(
-        self,
-        input: Array,
-        weight: Array,
-        stride: Sequence[int],
-        padding: Sequence[int],
-        dilation: Sequence[int],
-        groups: int,
-        activation: str | None,
-        algorithm: str,
-        backend: str | None,
-    ) -> None:
-        self.options = stride, padding, dilation, groups, activation, algorithm, backend
-        self._axes = axes(stride, padding, dilation)
-        sides = output_sides(input.shape[2:], weight.shape[2:], stride, padding, dilation)
-        self._shape = input.shape[0], weight.shape[0], *sides
-
-        self._channels_last = is_channels_last(input) or is_channels_last(weight)
-        self._kernels: Any = None
-
-    def run(self, input: Array, weight: Array, bias: Array | None) -> Array:
-        activation, algorithm, backend = self.options[-3:]
-        self._kernels = self._kernels or kernels_for("conv2d_unfold", input, backend)
-        out = self.empty_output(input)
-        if self._shape[0]:
-            bias = None if bias is None else contiguous(bias)
-            rows, columns = self._axes
-            self._kernels.conv2d(
-                out,
-                input,
-                weight,
-                bias,
-                rows,
-                columns,
-                activation,
-                algorithm,
-            )
-        return out
-
-    def run_dispatched(self, *arrays: Array) -> Array:
-        return dispatch(compute_conv2d, *arrays, *self.options)
-
-    def run_reference(self, *arrays: Array) -> Array:
-        return run_reference("conv2d_unfold", *arrays, *self.options[:-2])
-
-    def empty_output(self, like: Array) -> Array:
-        return empty_image(like, self._shape, self._channels_last)
-
-
-def compute_conv2d(input: Array, weight: Array, bias: Array | None, *options: Any) -> Array:
-    return remembered(Layer, (input, weight), options).run(input, weight, bias)
-
-
-def _plan_layer(
+def _checked_plan(
     input: Array,
     weight: Array,
     bias: Array | None,
@@ -127,23 +79,20 @@ def _plan_layer(
     activation: str | None,
     algorithm: str,
     backend: str | None,
-) -> tuple[Layer, Callable[..., Array]]:
-    """The checked layer, and which of its methods computes it."""
+) -> ConvPlan:
     arrays = {"input": input, "weight": weight} | ({} if bias is None else {"bias": bias})
     check_arrays(**arrays)
     check_floats(**arrays)
     check_choice("activation", activation, ACTIVATIONS)
-    check_choice("algorithm", algorithm, ("auto", "im2col"))
+    check_choice("algorithm", algorithm, ALGORITHMS)
+    check_backend(backend)
     images, groups = batch_of(input), integer("groups", groups, 1)
     _check_channels(images.shape[1], weight.shape, groups)
     if bias is not None:
         check_shape("bias", bias, weight.shape[:1], "one for each filter")
     stride, dilation = pair("stride", stride, 1), pair("dilation", dilation, 1)
     sides = padding_sides(padding, weight.shape[2:], stride, dilation)
-    layer = Layer(images, weight, stride, sides, dilation, groups, activation, algorithm, backend)
-    if backend == "reference":
-        return layer, Layer.run_reference
-    return layer, Layer.run_dispatched if needs_dispatcher(input, weight, bias) else Layer.run
+    return ConvPlan(images, weight, stride, sides, dilation, groups, activation, algorithm, backend)
 
 
 def _check_channels(channels: int, weight_shape: Sequence[int], groups: int) -> None:
@@ -161,6 +110,7 @@ def _check_channels(channels: int, weight_shape: Sequence[int], groups: int) -> 
 
 
 def _autocast(*arrays: Array) -> tuple[Array, ...]:
+    """As autocast does for `F.conv2d`: every float but float64 takes the lower precision."""
     if not hasattr(arrays[0], "is_cuda"):
         return arrays
     import torch
@@ -169,7 +119,11 @@ def _autocast(*arrays: Array) -> tuple[Array, ...]:
     if not torch.is_autocast_enabled(device):
         return arrays
     dtype = torch.get_autocast_dtype(device)
-    return tuple(
-        a.to(dtype) if torch.is_tensor(a) and a.is_floating_point() and a.itemsize < 8 else a
-        for a in arrays
-    )
+
+    def lowered(name: str, array: Array) -> Array:
+        if not (torch.is_tensor(array) and array.is_floating_point() and array.itemsize < 8):
+            return array
+        check_tensor(name, array)  # torch's cast would read memory that is missing
+        return array.to(dtype)
+
+    return tuple(map(lowered, ("input", "weight", "bias"), arrays))

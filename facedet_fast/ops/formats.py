@@ -12,20 +12,36 @@ from facedet_fast.ops.arrays import (
     cast,
     dtype_name,
     stack_last,
+    without_subclass,
 )
 from facedet_fast.ops.backends import Backend, check_backend
 from facedet_fast.ops.checks import check_arrays, check_choice
-from facedet_fast.ops.dispatch import shortcut
+from facedet_fast.ops.fast_path import try_tensors
 
 _FORMATS = ("xyxy", "xywh", "cxcywh")
 _ROTATED_FORMATS = ("xywhr", "cxcywhr", "xyxyxyxy")
 
 
 def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = None) -> ArrayT:
-    """Convert [...,4] boxes among "xyxy", "xywh" and "cxcywh", into a new array.
+    """Convert boxes from one format to another, as `torchvision.ops.box_convert`. Differentiable.
 
-    Floats keep their dtype. Integers become float32 where "cxcywh" is involved, and otherwise at
-    least 32 bits wide. Every backend gives the same result. Differentiable.
+    Args:
+        boxes: [...,4].
+        in_fmt: "xyxy", "xywh" or "cxcywh".
+        out_fmt: likewise.
+        backend: every backend gives the same result.
+
+    Returns:
+        A new [...,4] array. Floats keep their dtype. Integers become float32 where "cxcywh" is
+        involved, and otherwise at least 32 bits wide.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: for another shape or format, or one that `BoundingBoxes` contradict.
+
+    Example:
+        >>> box_convert(np.array([[10, 10, 30, 50]]), "xyxy", "xywh").tolist()
+        [[10, 10, 20, 40]]
     """
     check_arrays(boxes=boxes)
     check_backend(backend)
@@ -64,9 +80,11 @@ def _format(name: str, fmt: str) -> str:
 
 
 def _unwrap(name: str, boxes: Array, fmt: str, is_default: bool) -> tuple[Array, str]:
-    """torchvision's BoundingBoxes as a plain tensor, with the format that it carries."""
+    """Plain boxes and their format, which torchvision's BoundingBoxes carry themselves."""
     if not hasattr(boxes, "canvas_size"):
-        return boxes, fmt
+        if boxes.ndim == 1 and boxes.shape[0] == 0:  # an array made from a list of no boxes
+            boxes = boxes.reshape(0, 4)
+        return without_subclass(boxes), fmt
     own = _format(f"the format of {name}", boxes.format.value)
     if own != fmt and not is_default:
         raise ValueError(f"{name} carries the format {own!r}, but the call says {fmt!r}")
@@ -79,7 +97,7 @@ def _convert(boxes: Array, source: str, target: str) -> Array:
         if type(boxes) is np.ndarray:
             converted = try_box_convert(boxes, *formats, 1)
         else:
-            converted = shortcut(try_box_convert, (boxes,), *formats)
+            converted = try_tensors(try_box_convert, (boxes,), *formats)
         if converted is not None:
             return converted
     x, y, u, v = boxes[..., 0], boxes[..., 1], boxes[..., 2], boxes[..., 3]

@@ -12,18 +12,21 @@ from facedet_fast.ops.arrays import (
     as_numpy,
     broadcast,
     cast,
-    contiguous,
     detached,
     dtype_name,
-    empty,
     mark_written,
+    without_subclass,
     working_dtype,
 )
-from facedet_fast.ops.backends import Backend, cpu, kernels_for, run_reference
+from facedet_fast.ops.backends import Backend
 from facedet_fast.ops.checks import check_arrays, check_shape, number
-from facedet_fast.ops.dispatch import call, needs_dispatcher, shortcut
+from facedet_fast.ops.compute import iou as compute
+from facedet_fast.ops.dispatch import call
+from facedet_fast.ops.fast_path import try_tensors
 from facedet_fast.ops.formats import corners
+from facedet_fast.ops.observers import can_skip_torch
 from facedet_fast.ops.runtime import get_num_threads
+from facedet_fast.ops.storage import share_memory
 
 
 def box_iou(
@@ -35,16 +38,34 @@ def box_iou(
     out: ArrayT | None = None,
     backend: Backend = None,
 ) -> ArrayT:
-    """The IoU of each of [...,N,4] boxes with each of [...,M,4], as [...,N,M]. Differentiable.
+    """The intersection over union of every pair of boxes. Differentiable.
 
-    Leading dimensions broadcast. With `aligned`, box i meets only box i, which gives [...,N].
-    The result is float64 if either input is, and otherwise float32. Two empty boxes give 0.
+    Args:
+        boxes1: [...,N,4].
+        boxes2: [...,M,4]. The leading dimensions broadcast.
+        fmt: "xyxy", "xywh" or "cxcywh". torchvision's `BoundingBoxes` are read in their own.
+        aligned: box i meets only box i, as in a loss.
+        out: where to write the result. It has the result's shape and dtype.
+        backend: "cpu", "triton" or "reference". By default, that of the arrays' device.
+
+    Returns:
+        [...,N,M], or [...,N] when aligned. It is float64 if either input is, and otherwise
+        float32. Two boxes without area give 0.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes or devices do not match.
+
+    Example:
+        >>> boxes = np.array([[0, 0, 10, 10], [0, 0, 10, 5]])
+        >>> box_iou(boxes, boxes).tolist()
+        [[1.0, 0.5], [0.5, 1.0]]
     """
     if out is None and not aligned and fmt == "xyxy" and backend in (None, "cpu"):
-        if type(boxes1) is np.ndarray:
+        if type(boxes1) is type(boxes2) is np.ndarray:
             result: Array = try_box_iou(boxes1, boxes2, get_num_threads())
         else:
-            result = shortcut(try_box_iou, (boxes1, boxes2))
+            result = try_tensors(try_box_iou, (boxes1, boxes2))
         if result is not None:
             return result
     return _similarity("iou", boxes1, boxes2, 0.0, fmt, aligned, out, backend)
@@ -59,7 +80,25 @@ def generalized_box_iou(
     out: ArrayT | None = None,
     backend: Backend = None,
 ) -> ArrayT:
-    """As `box_iou`, less the share of the enclosing box that neither box covers."""
+    """IoU, less the share of the enclosing box that neither box covers.
+
+    Args:
+        boxes1: [...,N,4].
+        boxes2: [...,M,4].
+        fmt, aligned, out, backend: as in `box_iou`.
+
+    Returns:
+        [...,N,M], or [...,N] when aligned, with the dtype and the gradients of `box_iou`.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes or devices do not match.
+
+    Example:
+        >>> first, second = np.array([[0.0, 0, 10, 10]]), np.array([[20.0, 0, 40, 10]])
+        >>> generalized_box_iou(first, second).round(3).tolist()
+        [[-0.25]]
+    """
     return _similarity("generalized", boxes1, boxes2, 0.0, fmt, aligned, out, backend)
 
 
@@ -73,7 +112,26 @@ def distance_box_iou(
     out: ArrayT | None = None,
     backend: Backend = None,
 ) -> ArrayT:
-    """As `box_iou`, less the squared ratio of the centres' distance to the enclosing diagonal."""
+    """IoU, less the squared ratio of the centres' distance to the enclosing box's diagonal.
+
+    Args:
+        boxes1: [...,N,4].
+        boxes2: [...,M,4].
+        eps: added to the squared diagonal.
+        fmt, aligned, out, backend: as in `box_iou`.
+
+    Returns:
+        [...,N,M], or [...,N] when aligned, with the dtype and the gradients of `box_iou`.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes or devices do not match.
+
+    Example:
+        >>> first, second = np.array([[0.0, 0, 10, 10]]), np.array([[20.0, 0, 40, 10]])
+        >>> distance_box_iou(first, second).round(3).tolist()
+        [[-0.368]]
+    """
     return _similarity("distance", boxes1, boxes2, eps, fmt, aligned, out, backend)
 
 
@@ -87,7 +145,26 @@ def complete_box_iou(
     out: ArrayT | None = None,
     backend: Backend = None,
 ) -> ArrayT:
-    """As `distance_box_iou`, less a penalty for different aspect ratios."""
+    """`distance_box_iou`, less a penalty for different aspect ratios.
+
+    Args:
+        boxes1: [...,N,4].
+        boxes2: [...,M,4].
+        eps: added to the denominators of both penalties.
+        fmt, aligned, out, backend: as in `box_iou`.
+
+    Returns:
+        [...,N,M], or [...,N] when aligned, with the dtype and the gradients of `box_iou`.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes or devices do not match.
+
+    Example:
+        >>> first, second = np.array([[0.0, 0, 10, 10]]), np.array([[20.0, 0, 40, 10]])
+        >>> complete_box_iou(first, second).round(3).tolist()
+        [[-0.369]]
+    """
     return _similarity("complete", boxes1, boxes2, eps, fmt, aligned, out, backend)
 
 
@@ -100,11 +177,28 @@ def match_boxes(
     fmt: str = "xyxy",
     backend: Backend = None,
 ) -> tuple[ArrayT, ArrayT, ArrayT]:
-    """Label [N,4] candidates by their best IoU with [M,4] true boxes, without the matrix.
+    """Label candidates by their best IoU with the true boxes, without building the matrix.
+
+    Args:
+        candidates: [N,4], such as anchors or windows.
+        truth: [M,4].
+        positive: the least IoU that is labelled 1.
+        negative: an IoU below it is labelled 0. One between the two is labelled -1.
+        fmt, backend: as in `box_iou`.
 
     Returns:
-        Three [N] arrays. The int64 labels: 1 at `positive` or above, 0 below `negative`, and -1
-        between. The index of the best true box: the lowest among equals, and -1 if M is 0. Its IoU.
+        Three [N] arrays: the int64 labels, the index of the best true box, and its IoU. The index
+        is the lowest among equals, and -1 if M is 0.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes or devices do not match, or `negative` exceeds `positive`.
+
+    Example:
+        >>> candidates = np.array([[0, 0, 10, 9], [0, 0, 10, 4], [20, 20, 30, 30]])
+        >>> labels, index, iou = match_boxes(candidates, np.array([[0, 0, 10, 10]]))
+        >>> labels.tolist()
+        [1, -1, 0]
     """
     check_arrays(candidates=candidates, truth=truth)
     if number("negative", negative) > number("positive", positive):
@@ -112,66 +206,19 @@ def match_boxes(
     dtype = working_dtype(candidates, truth)
     first = detached(corners("candidates", candidates, fmt, dtype, "[N,4]"))
     second = detached(corners("truth", truth, fmt, dtype, "[N,4]"))
-    index, iou = call(compute_best_match, first, second, backend)
-    return 2 * cast(iou >= positive, "int64") - cast(iou >= negative, "int64"), index, iou
-
-
-def compute_box_iou(
-    boxes1: Array,
-    boxes2: Array,
-    kind: str,
-    aligned: bool,
-    eps: float,
-    backend: str | None,
-    out: Array | None = None,
-) -> Array:
-    """For [B,N,4] and [B,M,4]."""
-    if backend == "reference":
-        return run_reference("box_iou", boxes1, boxes2, kind, aligned, eps)
-    kernels = kernels_for("box_iou", boxes1, backend)
-    if out is None:
-        out = empty(boxes1, result_shape(boxes1, boxes2, aligned))
-    if 0 not in out.shape:
-        kernels.box_iou(out, _image_by_image(boxes1), _image_by_image(boxes2), kind, aligned, eps)
-    return out
-
-
-def box_iou_grad(
-    grad: Array, boxes1: Array, boxes2: Array, kind: str, aligned: bool, eps: float
-) -> Array:
-    """The gradient of `compute_box_iou` for `boxes1`, on the CPU."""
-    out = empty(boxes1, boxes1.shape)
-    cpu.box_iou_grad(
-        out, contiguous(grad), _image_by_image(boxes1), _image_by_image(boxes2), kind, aligned, eps
-    )
-    return out
-
-
-def compute_best_match(candidates: Array, truth: Array, backend: str | None) -> tuple[Array, Array]:
-    count = candidates.shape[0]
-    if count == 0 or truth.shape[0] == 0:
-        index, iou = empty(candidates, (count,), "int64"), empty(candidates, (count,))
-        index[...], iou[...] = -1, 0
-        return index, iou
-    if backend == "reference":
-        return run_reference("best_match", candidates, truth)
-    kernels = kernels_for("match_boxes", candidates, backend)
-    return kernels.match_boxes(contiguous(candidates), contiguous(truth))
-
-
-def result_shape(boxes1: Array, boxes2: Array, aligned: bool) -> tuple[int, ...]:
-    return (*boxes1.shape[:-1], *(() if aligned else (boxes2.shape[-2],)))
-
-
-def _image_by_image(boxes: Array) -> Array:
-    """Contiguous within each image, without copying an image that is broadcast."""
-    strides = boxes.strides if isinstance(boxes, np.ndarray) else boxes.stride()
-    return broadcast(contiguous(boxes[:1]), boxes.shape) if strides[0] == 0 else contiguous(boxes)
+    index, iou = call(compute.best_match, (first, second), backend)
+    # 2 - 1 for a positive, 0 - 1 for a box between the thresholds, and 0 - 0 for a negative.
+    labels = 2 * cast(iou >= positive, "int64") - cast(iou >= negative, "int64")
+    return labels, index, iou
 
 
 def _broadcast_shape(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | None:
-    extra = len(second) - len(first)
-    sizes = list(zip([1] * extra + list(first), [1] * -extra + list(second), strict=True))
+    """None if they do not broadcast. NumPy's function would fix a compiler's symbolic sizes."""
+    if not first or not second:
+        return (*first, *second)
+    rank = max(len(first), len(second))
+    padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in (first, second)]
+    sizes = list(zip(*padded, strict=True))
     if any(a != b and a != 1 and b != 1 for a, b in sizes):
         return None
     return tuple(b if a == 1 else a for a, b in sizes)
@@ -209,20 +256,17 @@ def _similarity(
     shape = shared if aligned else (*shared, boxes1.shape[-2], boxes2.shape[-2])
     options = kind, bool(aligned), number("eps", eps, 0), backend
     if out is None:
-        return call(compute_box_iou, first, second, *options).reshape(shape)
+        return call(compute.box_iou, (first, second), *options).reshape(shape)
 
     check_shape("out", out, shape, "as the result has")
     if dtype_name(out) != dtype:
         raise TypeError(f"out must have dtype {dtype}, got {dtype_name(out)}")
-    if (
-        backend != "reference"
-        and not needs_dispatcher(first, second, out)
-        and _takes_result(out, first, second)
-    ):
-        compute_box_iou(first, second, *options, out.reshape(result_shape(first, second, aligned)))
+    if backend != "reference" and _takes_result(out, first, second):
+        batch = without_subclass(out).reshape(compute.result_shape(first, second, aligned))
+        compute.box_iou(first, second, *options, batch)
         mark_written(out)
     else:
-        out[...] = call(compute_box_iou, first, second, *options).reshape(shape)
+        out[...] = call(compute.box_iou, (first, second), *options).reshape(shape)
     return out
 
 
@@ -231,5 +275,6 @@ def _takes_result(out: Array, *inputs: Array) -> bool:
     if isinstance(out, np.ndarray):
         overlaps = any(np.may_share_memory(out, array) for array in inputs)
         return out.flags.carray and as_numpy(out) is out and not overlaps
-    storages = [array.untyped_storage().data_ptr() for array in inputs]
-    return out.is_contiguous() and out.untyped_storage().data_ptr() not in storages
+    if not (can_skip_torch((out, *inputs)) and out.is_contiguous()):
+        return False
+    return not any(share_memory(out, tensor) for tensor in inputs)

@@ -2,23 +2,22 @@
 
 import numpy as np
 
-from facedet_fast._core import MAX_BOXES, try_nms
+from facedet_fast._core import try_nms
 from facedet_fast.ops.arrays import (
     FLOAT_DTYPES,
     Array,
     ArrayT,
     bits,
     cast,
-    contiguous,
     detached,
     dtype_name,
-    empty,
-    rounded_like,
     working_dtype,
 )
-from facedet_fast.ops.backends import Backend, kernels_for, run_reference
+from facedet_fast.ops.backends import Backend
 from facedet_fast.ops.checks import check_arrays, check_choice, check_shape, integer, number
-from facedet_fast.ops.dispatch import call, shortcut
+from facedet_fast.ops.compute import nms as compute
+from facedet_fast.ops.dispatch import call
+from facedet_fast.ops.fast_path import try_tensors
 from facedet_fast.ops.formats import corners
 from facedet_fast.ops.runtime import get_num_threads
 
@@ -36,14 +35,26 @@ def fast_nms(
     """Exact greedy NMS, with the indices of `torchvision.ops.nms` on the CPU.
 
     Args:
-        boxes: [N,4], in the format `fmt`.
+        boxes: [N,4].
         scores: [N]. Ties go to the lowest index, and NaN ranks first.
         iou_threshold: a kept box suppresses those whose IoU with it is strictly greater.
         score_threshold: only scores strictly above it take part.
         max_output: the most indices to return.
+        fmt: "xyxy", "xywh" or "cxcywh". torchvision's `BoundingBoxes` are read in their own.
+        backend: "cpu", "triton", "cuda" or "reference". By default, that of the arrays' device.
 
     Returns:
         The int64 [K] indices of the kept boxes, by descending score.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes or devices do not match, or `iou_threshold` is negative or NaN.
+
+    Example:
+        >>> boxes = np.array([[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]])
+        >>> scores = np.array([0.9, 0.8, 0.7])
+        >>> fast_nms(boxes, scores, 0.5).tolist()
+        [0, 2]
     """
     if (
         score_threshold is None
@@ -51,14 +62,14 @@ def fast_nms(
         and fmt == "xyxy"
         and backend in (None, "cpu")
     ):
-        if type(boxes) is np.ndarray:
+        if type(boxes) is type(scores) is np.ndarray:
             kept: Array = try_nms(boxes, scores, iou_threshold, get_num_threads())
         else:
-            kept = shortcut(try_nms, (boxes, scores), iou_threshold)
+            kept = try_tensors(try_nms, (boxes, scores), iou_threshold)
         if kept is not None:
             return kept
-    arguments = _checked(boxes, scores, None, iou_threshold, score_threshold, fmt, "[N,4]")
-    return call(compute_nms, *arguments, _limit(max_output), backend)
+    arrays, thresholds = _checked(boxes, scores, None, iou_threshold, score_threshold, fmt, "[N,4]")
+    return call(compute.nms, arrays, *thresholds, _limit(max_output), backend)
 
 
 def batched_nms(
@@ -72,10 +83,31 @@ def batched_nms(
     fmt: str = "xyxy",
     backend: Backend = None,
 ) -> ArrayT:
-    """`fast_nms` within each class. `idxs` is [N], and holds each box's class."""
-    check_arrays(idxs=idxs)
-    arguments = _checked(boxes, scores, idxs, iou_threshold, score_threshold, fmt, "[N,4]")
-    return call(compute_nms, *arguments, _limit(max_output), backend)
+    """`fast_nms` within each class, as `torchvision.ops.batched_nms`.
+
+    Args:
+        boxes: [N,4].
+        scores: [N].
+        idxs: [N], each box's class, as an integer or a float.
+        iou_threshold, score_threshold, max_output, fmt, backend: as in `fast_nms`.
+
+    Returns:
+        The int64 [K] indices of the kept boxes of all classes, by descending score.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes or devices do not match, or `iou_threshold` is negative or NaN.
+
+    Example:
+        >>> boxes = np.array([[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]])
+        >>> scores = np.array([0.9, 0.8, 0.7])
+        >>> batched_nms(boxes, scores, np.array([0, 1, 1]), 0.5).tolist()
+        [0, 1, 2]
+    """
+    if idxs is None:
+        check_arrays(idxs=idxs)
+    arrays, thresholds = _checked(boxes, scores, idxs, iou_threshold, score_threshold, fmt, "[N,4]")
+    return call(compute.nms, arrays, *thresholds, _limit(max_output), backend)
 
 
 def padded_nms(
@@ -89,13 +121,34 @@ def padded_nms(
     fmt: str = "xyxy",
     backend: Backend = None,
 ) -> tuple[ArrayT, ArrayT]:
-    """NMS on each image of [B,N,4] boxes, with [B,N] scores and classes, into fixed shapes.
+    """NMS on each image of a batch, into fixed shapes.
+
+    Args:
+        boxes: [B,N,4].
+        scores: [B,N].
+        max_output: the most boxes to keep in each image.
+        idxs: [B,N] classes. A box suppresses only those of its own class.
+        iou_threshold, score_threshold, fmt, backend: as in `fast_nms`.
 
     Returns:
         The int64 [B,max_output] indices, padded with -1, and the [B] counts of kept boxes.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes or devices do not match, or `iou_threshold` is negative or NaN.
+
+    Example:
+        >>> boxes = np.array([[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]])
+        >>> scores = np.array([0.9, 0.8, 0.7])
+        >>> indices, counts = padded_nms(boxes[None], scores[None], 0.5, max_output=3)
+        >>> indices.tolist(), counts.tolist()
+        ([[0, 2, -1]], [2])
     """
-    arguments = _checked(boxes, scores, idxs, iou_threshold, score_threshold, fmt, "[B,N,4]")
-    return call(compute_padded_nms, *arguments, integer("max_output", max_output, 0), backend)
+    arrays, thresholds = _checked(
+        boxes, scores, idxs, iou_threshold, score_threshold, fmt, "[B,N,4]"
+    )
+    max_output = integer("max_output", max_output, 0)
+    return call(compute.padded_nms, arrays, *thresholds, max_output, backend)
 
 
 def soft_nms(
@@ -111,82 +164,38 @@ def soft_nms(
 ) -> tuple[ArrayT, ArrayT]:
     """Soft-NMS on the CPU: each box taken lowers the scores of those it overlaps.
 
-    "gaussian" multiplies them by exp(-IoU^2 / sigma). "linear" multiplies them by 1 - IoU where
-    the IoU exceeds `iou_threshold`. A box is dropped once its score is not above `score_threshold`.
+    Args:
+        boxes: [N,4].
+        scores: [N].
+        method: "gaussian" multiplies scores by exp(-IoU^2 / sigma). "linear" multiplies them by
+            1 - IoU where the IoU exceeds `iou_threshold`.
+        score_threshold: a box is dropped once its score is not above it.
+        fmt: "xyxy", "xywh" or "cxcywh". torchvision's `BoundingBoxes` are read in their own.
+        backend: "cpu" or "reference".
 
     Returns:
         The int64 [K] indices in the order taken, and their [K] decayed scores.
+
+    Raises:
+        TypeError: for anything but dense arrays or tensors of real numbers.
+        ValueError: if shapes do not match, an option is out of range, or boxes are on a GPU.
+
+    Example:
+        >>> boxes = np.array([[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 20, 30, 30]])
+        >>> scores = np.array([0.9, 0.8, 0.7])
+        >>> kept, decayed = soft_nms(boxes, scores)
+        >>> kept.tolist(), decayed.round(2).tolist()
+        ([0, 2, 1], [0.9, 0.7, 0.21])
     """
     check_choice("method", method, ("gaussian", "linear"))
     if not number("sigma", sigma) > 0:
         raise ValueError(f"sigma must be positive, got {sigma}")
     floor = number("score_threshold", score_threshold, 0)
-    xyxy, values, _, threshold, _ = _checked(boxes, scores, None, iou_threshold, None, fmt, "[N,4]")
+    arrays, (threshold, _) = _checked(boxes, scores, None, iou_threshold, None, fmt, "[N,4]")
+    xyxy, values, _ = arrays
     dtype = working_dtype(xyxy, values)
-    arrays = cast(xyxy, dtype), cast(values, dtype)
-    return call(compute_soft_nms, *arrays, method, float(sigma), threshold, floor, backend)
-
-
-def compute_nms(
-    boxes: Array,
-    scores: Array,
-    idxs: Array | None,
-    iou_threshold: float,
-    score_threshold: float | None,
-    max_output: int | None,
-    backend: str | None,
-) -> Array:
-    room = boxes.shape[0] if max_output is None else min(max_output, boxes.shape[0])
-    batch = boxes[None], scores[None], None if idxs is None else idxs[None]
-    indices, counts = compute_padded_nms(*batch, iou_threshold, score_threshold, room, backend)
-    return indices[0, : int(counts[0])]
-
-
-def compute_padded_nms(
-    boxes: Array,
-    scores: Array,
-    idxs: Array | None,
-    iou_threshold: float,
-    score_threshold: float | None,
-    max_output: int,
-    backend: str | None,
-) -> tuple[Array, Array]:
-    images, count = scores.shape
-    if count > MAX_BOXES:
-        raise ValueError(f"boxes holds {count:,} boxes, more than the limit of {MAX_BOXES:,}")
-    if score_threshold is not None:
-        # As `scores > score_threshold` does, so that a score of 0.3 is not above 0.3.
-        score_threshold = rounded_like(scores, score_threshold)
-    scores = cast(scores, working_dtype(scores))
-    if backend == "reference":
-        options = {"max_output": max_output, "score_threshold": score_threshold}
-        return run_reference("padded_nms", boxes, scores, iou_threshold, idxs, **options)
-    kernels = kernels_for("nms", boxes, backend)
-    if images == 0 or count == 0 or max_output == 0:
-        indices, counts = (
-            empty(boxes, (images, max_output), "int64"),
-            empty(boxes, (images,), "int64"),
-        )
-        indices[...], counts[...] = -1, 0
-        return indices, counts
-    arrays = contiguous(boxes), contiguous(scores), None if idxs is None else contiguous(idxs)
-    return kernels.padded_nms(*arrays, iou_threshold, score_threshold, max_output)
-
-
-def compute_soft_nms(
-    boxes: Array,
-    scores: Array,
-    method: str,
-    sigma: float,
-    iou_threshold: float,
-    score_threshold: float,
-    backend: str | None,
-) -> tuple[Array, Array]:
-    options = method, sigma, iou_threshold, score_threshold
-    if backend == "reference":
-        return run_reference("soft_nms", boxes, scores, *options)
-    kernels = kernels_for("soft_nms", boxes, backend)
-    return kernels.soft_nms(contiguous(boxes), contiguous(scores), *options)
+    widened = cast(xyxy, dtype), cast(values, dtype)
+    return call(compute.soft_nms, widened, method, float(sigma), threshold, floor, backend)
 
 
 def _limit(max_output: int | None) -> int | None:
@@ -201,7 +210,8 @@ def _checked(
     score_threshold: float | None,
     fmt: str,
     shape: str,
-) -> tuple[Array, Array, Array | None, float, float | None]:
+) -> tuple[tuple[Array, Array, Array | None], tuple[float, float | None]]:
+    """The arrays and the two thresholds, as the kernels take them."""
     check_arrays(boxes=boxes, scores=scores, **({} if idxs is None else {"idxs": idxs}))
     boxes = corners("boxes", boxes, fmt, working_dtype(boxes), shape)
     check_shape("scores", scores, boxes.shape[:-1], "one for each box")
@@ -213,7 +223,7 @@ def _checked(
     if score_threshold is not None:
         score_threshold = number("score_threshold", score_threshold)
     iou_threshold = number("iou_threshold", iou_threshold, 0)
-    return detached(boxes), detached(scores), idxs, iou_threshold, score_threshold
+    return (detached(boxes), detached(scores), idxs), (iou_threshold, score_threshold)
 
 
 def _class_labels(idxs: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from itertools import pairwise, product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,7 +37,7 @@ class Program:
     def gives_probabilities(self) -> bool:
         return getattr(self.steps[-1], "activation", None) in ("sigmoid", "softmax")
 
-    def __call__(self, images: Tensor, kernels: Any) -> Tensor:
+    def __call__(self, images: Tensor, backend: str) -> Tensor:
         rows, columns = (self._spans(size) for size in images.shape[2:])
         grid = (windows_along(size, self.window, self.stride) for size in images.shape[2:])
         scores = images.new_empty((len(images), self.steps[-1].channels, *grid))
@@ -48,7 +48,7 @@ class Program:
             together = max(self._budget // self._largest_atlas(bottom - top, right - left), 1)
             for first in range(0, len(images), together):
                 some = slice(first, first + together)
-                scores[some, :, top:bottom, left:right] = self._run(pixels[some], *plans, kernels)
+                scores[some, :, top:bottom, left:right] = self._run(pixels[some], *plans, backend)
         return scores
 
     def multiply_adds(self, height: int, width: int) -> int:
@@ -61,11 +61,11 @@ class Program:
                     total += taps * step.channels * step.weight.shape[2]
         return total
 
-    def _run(self, pixels: Tensor, rows: AxisPlan, columns: AxisPlan, kernels: Any) -> Tensor:
+    def _run(self, pixels: Tensor, rows: AxisPlan, columns: AxisPlan, backend: str) -> Tensor:
         atlases = {0: pixels}
         for i, step in enumerate(self.steps):
             inputs = [atlases[source] for source in step.inputs]
-            atlases[i + 1] = step.run(inputs, rows.reads[i], columns.reads[i], kernels)
+            atlases[i + 1] = step.run(inputs, rows.reads[i], columns.reads[i], backend)
             for source in step.inputs:
                 if self._last_use[source] == i:
                     atlases.pop(source, None)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from facedet_fast.ops.arrays import ArrayT, as_kind_of, as_tensor
-from facedet_fast.ops.backends import Backend, kernels_for
+from facedet_fast.ops.backends import Backend, choose_backend
 from facedet_fast.ops.checks import check_arrays, check_floats, integer
 from facedet_fast.windows.program import Program
 from facedet_fast.windows.tracing import trace
@@ -41,8 +41,8 @@ class SharedFeatures:
         if images.ndim != 4:
             raise ValueError(f"images must have shape [B,C,H,W], got {list(images.shape)}")
         pixels = as_tensor(images).detach().to(self._dtype)
-        kernels = kernels_for("share_features", pixels, self._backend)
-        return as_kind_of(images, self._program(pixels.shape[1], pixels.device)(pixels, kernels))
+        backend = choose_backend("share_features", pixels, self._backend)
+        return as_kind_of(images, self._program(pixels.shape[1], pixels.device)(pixels, backend))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedFeatures, (self._classifier, self.window, self.stride, self._backend)
@@ -88,7 +88,7 @@ class SharedFeatures:
         window = self._blank(self._channels)[None].uniform_(generator=noise)
         program = self._program(self._channels, _CPU)
         with torch.autocast("cpu", enabled=False):
-            scores = program(window, kernels_for("share_features", window, None)).flatten()
+            scores = program(window, "cpu").flatten()
             expected = self._classifier(window.repeat(2, 1, 1, 1))[0].flatten().to(self._dtype)
         slack = 1e-3 * float(expected.nan_to_num(0, 0, 0).abs().max()) + 1e-5
         if scores.shape != expected.shape or not scores.allclose(

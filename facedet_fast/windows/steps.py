@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from facedet_fast.ops.arrays import empty_image
+from facedet_fast.ops.compute.conv import conv2d_kernel
+from facedet_fast.ops.compute.pool import pool2d
 from facedet_fast.ops.geometry import Axis
 from facedet_fast.windows.atlas import Layout, as_progression
 
@@ -41,7 +43,7 @@ class Step:
     taps: list[Taps]  # for each input
     channels: int
 
-    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, kernels: Any) -> Tensor:
+    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, backend: str) -> Tensor:
         raise NotImplementedError
 
     def _empty(self, like: Tensor, rows: Reads, columns: Reads) -> Tensor:
@@ -54,7 +56,7 @@ class Convolve(Step):
     bias: Tensor
     activation: str | None = None
 
-    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, kernels: Any) -> Tensor:
+    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, backend: str) -> Tensor:
         (atlas,) = atlases
         if rows.plain and columns.plain:
             axes = rows.plain, columns.plain
@@ -63,7 +65,9 @@ class Convolve(Step):
             atlas = _interleaved(atlas)
         out = self._empty(atlas, rows, columns)
         # Winograd and TF32 round too coarsely to match per-window logits within 1e-5.
-        kernels.conv2d(out, atlas, self.weight, self.bias, *axes, self.activation, "precise")
+        conv2d_kernel(backend)(
+            out, atlas, self.weight, self.bias, *axes, self.activation, "precise"
+        )
         return out
 
 
@@ -72,9 +76,9 @@ class Pool(Step):
     kind: str  # "max" or "sum"
     scale: Tensor | None = None  # one number, or one for each position in a window
 
-    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, kernels: Any) -> Tensor:
+    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, backend: str) -> Tensor:
         out = self._empty(atlases[0], rows, columns)
-        kernels.pool2d(out, _interleaved(atlases[0]), rows.table, columns.table, self.kind)
+        pool2d(backend, out, _interleaved(atlases[0]), rows.table, columns.table, self.kind)
         if self.scale is not None:
             out *= (
                 self.scale[rows.positions][:, columns.positions] if self.scale.ndim else self.scale
@@ -90,7 +94,7 @@ class Apply(Step):
     flat: bool  # it takes [N,C], and not [B,C,H,W]
     activation: str | None = None  # the name of the function
 
-    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, kernels: Any) -> Tensor:
+    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, backend: str) -> Tensor:
         aligned = [
             columns.gather(rows.gather(atlas, 2, tap), 3, tap) for tap, atlas in enumerate(atlases)
         ]
@@ -104,7 +108,7 @@ class Apply(Step):
 class Flatten(Step):
     """Moves every position of a window into the channels."""
 
-    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, kernels: Any) -> Tensor:
+    def run(self, atlases: list[Tensor], rows: Reads, columns: Reads, backend: str) -> Tensor:
         picked = atlases[0][:, :, rows.table[:, None, :, None], columns.table[None, :, None, :]]
         return picked.flatten(1, 3)
 

@@ -27,22 +27,24 @@ def op_arguments():
     layer, window = ([2, 1], [1, 1, 1, 1], [1, 1], 2), ([2, 2], [1, 1], [0, 0], [1, 1], None)
     interleaved = image.detach().to(memory_format=torch.channels_last).requires_grad_()
     return {
-        "compute_nms": (boxes, scores, classes, 0.5, 0.1, None, None),
-        "compute_padded_nms": (boxes[None], scores[None], None, 0.5, None, 9, None),
-        "compute_soft_nms": (boxes, scores, "gaussian", 0.5, 0.3, 0.01, None),
-        "compute_box_iou": (batch, batch.detach() + 3, "complete", False, 1e-7, None),
-        "compute_best_match": (boxes, boxes[:7], None),
-        "compute_conv2d": (interleaved, weight, bias, *layer, "silu", "auto", None),
-        "compute_conv2d_input_grad": (grad, image.detach(), weight, *layer, "auto", None),
-        "compute_conv2d_weight_grad": (grad, image, weight.detach(), *layer, "auto", None),
-        "compute_im2col": (image, *window),
-        "compute_col2im": (columns, [3, 3], *window),
+        "nms": (boxes, scores, classes, 0.5, 0.1, None, None),
+        "padded_nms": (boxes[None], scores[None], None, 0.5, None, 9, None),
+        "soft_nms": (boxes, scores, "gaussian", 0.5, 0.3, 0.01, None),
+        "box_iou": (batch, batch.detach() + 3, "complete", False, 1e-7, None),
+        "best_match": (boxes, boxes[:7], None),
+        "conv2d": (interleaved, weight, bias, *layer, "silu", "auto", None),
+        "conv2d_input_grad": (grad, image.detach(), weight, *layer, "auto", None),
+        "conv2d_weight_grad": (grad, image, weight.detach(), *layer, "auto", None),
+        "im2col": (image, *window),
+        "col2im": (columns, [3, 3], *window),
     }
 
 
 @pytest.mark.parametrize("name", OPS)
 def test_opcheck(name):
-    assert set(torch.library.opcheck(OPS[name], op_arguments()[name]).values()) == {"SUCCESS"}
+    assert set(torch.library.opcheck(OPS[name].overload, op_arguments()[name]).values()) == {
+        "SUCCESS"
+    }
 
 
 class BoxOps(nn.Module):
@@ -189,3 +191,14 @@ def test_function_transforms_are_right_or_refused():
 def test_a_swapped_network_traces_symbolically():
     model, images = swap_convolutions(small_network()), torch.randn(2, 3, 12, 12)
     assert torch.equal(torch.fx.symbolic_trace(model)(images), model(images))
+
+
+def test_layers_pass_their_algorithm_on():
+    layer = Conv2dUnfold(16, 16, 3, algorithm="winograd")
+    swapped = swap_convolutions(nn.Conv2d(16, 16, 3), algorithm="im2col")
+    unpickled = Conv2dUnfold(16, 16, 3)
+    del unpickled.algorithm  # as a layer that was pickled before it had one
+    for model, name in (layer, "winograd"), (swapped, "im2col"), (unpickled, "auto"):
+        assert f"algorithm: {name}" in str(torch.fx.symbolic_trace(model).graph)
+    with pytest.raises(ValueError, match="algorithm must be one of"):
+        swap_convolutions(small_network(), algorithm="fft")

@@ -2,17 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
+from facedet_fast import _core
 from facedet_fast.ops.arrays import Array, empty_image, is_channels_last
-from facedet_fast.ops.backends import kernels_for
+from facedet_fast.ops.backends import choose_backend
+from facedet_fast.ops.backends.cpu import ALGORITHMS, fill
+from facedet_fast.ops.backends.gpu import kernel_module
+from facedet_fast.ops.compute.columns import fold_patches
+from facedet_fast.ops.compute.conv import conv2d_kernel, grouped
 from facedet_fast.ops.geometry import Axis, axes, by_group
 
 _COLUMN_BYTES = 8 << 20
 _POINTWISE = Axis()
 
 
-def compute_conv2d_input_grad(
+def conv2d_input_grad(
     grad_output: Array,
     input: Array,
     weight: Array,
@@ -26,7 +30,7 @@ def compute_conv2d_input_grad(
     """`input` gives only the shape and the memory format."""
     if 0 in input.shape:
         return empty_like(input)
-    kernels = kernels_for("conv2d_unfold", input, backend)
+    backend = choose_backend("conv2d_unfold", input, backend)
     rows, columns = axes(stride, padding, dilation)
     _, channels, tap_rows, tap_columns = weight.shape
     per_image = (
@@ -34,7 +38,7 @@ def compute_conv2d_input_grad(
     )
     if groups == 1 and channels < 8 and input.itemsize > 2 and per_image <= _COLUMN_BYTES:
         return _fold_columns(
-            kernels, grad_output, input, weight, rows, columns, _COLUMN_BYTES // per_image
+            backend, grad_output, input, weight, rows, columns, _COLUMN_BYTES // per_image
         )
     out = empty_like(input)
     transposed = by_group(weight, groups).swapaxes(1, 2)
@@ -42,9 +46,10 @@ def compute_conv2d_input_grad(
     column_phases = list(_phases(columns, weight.shape[3], input.shape[3]))
     if len(row_phases) * len(column_phases) < stride[0] * stride[1]:
         out.zero_()
+    convolve = conv2d_kernel(backend)
     for ys, row_taps, row_axis in row_phases:
         for xs, column_taps, column_axis in column_phases:
-            kernels.conv2d(
+            convolve(
                 out[:, :, ys, xs],
                 grad_output,
                 transposed[..., row_taps, column_taps],
@@ -57,7 +62,7 @@ def compute_conv2d_input_grad(
     return out
 
 
-def compute_conv2d_weight_grad(
+def conv2d_weight_grad(
     grad_output: Array,
     input: Array,
     weight: Array,
@@ -72,9 +77,13 @@ def compute_conv2d_weight_grad(
     out = empty_like(weight)
     if input.shape[0] == 0:
         return out.zero_()
-    kernels_for("conv2d_unfold", input, backend).conv2d_weight_grad(
-        out, input, grad_output, *axes(stride, padding, dilation), algorithm
-    )
+    rows, columns = axes(stride, padding, dilation)
+    if choose_backend("conv2d_unfold", input, backend) == "cpu":
+        method = ALGORITHMS.index(algorithm)
+        fill(_core.conv2d_weight_grad, out, (input, grad_output), rows, columns, method)
+    else:
+        kernel = kernel_module("conv_grad").conv2d_weight_grad
+        kernel(grouped(out, input), input, grad_output, rows, columns)
     return out
 
 
@@ -83,24 +92,28 @@ def empty_like(image: Array) -> Array:
 
 
 def _fold_columns(
-    kernels: Any,
+    backend: str,
     grad_output: Array,
     input: Array,
     weight: Array,
     rows: Axis,
     columns: Axis,
-    together: int,
+    images_at_once: int,
 ) -> Array:
     """A stem's few channels would leave most lanes idle. Its channels times its taps do not."""
     filters = weight.reshape(weight.shape[0], -1, 1, 1).transpose(0, 1)
     out, batch = empty_like(input), input.shape[0]
-    for first in range(0, batch, together):
-        some = slice(first, first + together)
-        grads, images = (grad_output, out) if together >= batch else (grad_output[some], out[some])
+    for first in range(0, batch, images_at_once):
+        some = slice(first, first + images_at_once)
+        grads, images = (
+            (grad_output, out) if images_at_once >= batch else (grad_output[some], out[some])
+        )
         count, _, *grid = grads.shape
         patches = input.new_empty((count, filters.shape[0], *grid))
-        kernels.conv2d(patches, grads, filters, None, _POINTWISE, _POINTWISE, None, "im2col")
-        kernels.col2im(images, patches.view(count, *weight.shape[1:], *grid), rows, columns)
+        conv2d_kernel(backend)(
+            patches, grads, filters, None, _POINTWISE, _POINTWISE, None, "im2col"
+        )
+        fold_patches(backend, images, patches.view(count, *weight.shape[1:], *grid), rows, columns)
     return out
 
 

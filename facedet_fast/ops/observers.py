@@ -1,0 +1,83 @@
+"""Whether torch has to see a call: to record it, to differentiate it or to unwrap its tensors.
+
+torch has no public test for most of its observers, so all the private calls are in this file. If a
+release of torch lacks one, the answer is yes: the dispatcher is slower, and always right.
+"""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from facedet_fast.ops.arrays import Array
+from facedet_fast.ops.storage import overruns_storage
+
+
+def is_observed(torch: Any) -> bool:
+    """Whether a compiler, a tracer, a profiler or a function transform is recording calls."""
+    try:
+        native, autograd = torch._C, torch.autograd
+        return (
+            torch.compiler.is_compiling()
+            or native._len_torch_dispatch_stack() > 0
+            or native._is_tracing()
+            or autograd.profiler._is_profiler_enabled  # it names what the dispatcher sees
+            # `is_transformed`, without the call: every op pays for this test.
+            or native._are_functorch_transforms_active()
+            or autograd.forward_ad._current_level >= 0
+        )
+    except (AttributeError, TypeError):
+        return True
+
+
+def is_transformed(torch: Any) -> bool:
+    """Whether this may be inside `torch.func` or forward-mode differentiation."""
+    try:
+        return (
+            torch._C._are_functorch_transforms_active()
+            or torch.autograd.forward_ad._current_level >= 0
+        )
+    except (AttributeError, TypeError):
+        return not torch.jit.is_tracing()  # whose trace could not save an autograd function
+
+
+def has_own_dispatch(torch: Any, tensor: Array) -> bool:
+    """Whether this is a subclass that defines what ops do with it, as a fake tensor does."""
+    kind = type(tensor)
+    return (
+        kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    )
+
+
+def is_plain(arrays: Sequence[Array | None]) -> bool:
+    """Whether a kernel can read these as they are, with nothing but autograd looking on."""
+    first: Array = arrays[0]
+    if isinstance(first, np.ndarray):
+        return True
+    torch = sys.modules.get("torch")
+    if torch is None or is_observed(torch):
+        return False
+    try:
+        for tensor in arrays:
+            if tensor is not None and (
+                has_own_dispatch(torch, tensor) or overruns_storage(tensor) or tensor.is_neg()
+            ):
+                return False
+        return not first.is_meta
+    except (AttributeError, RuntimeError):  # no tensor, or one with no memory of its own
+        return False
+
+
+def needs_gradient(arrays: Sequence[Array | None]) -> bool:
+    if isinstance(arrays[0], np.ndarray) or not sys.modules["torch"].is_grad_enabled():
+        return False
+    for tensor in arrays:  # noqa: SIM110 (a generator takes longer than these tests)
+        if tensor is not None and tensor.requires_grad:
+            return True
+    return False
+
+
+def can_skip_torch(arrays: Sequence[Array | None]) -> bool:
+    """Whether a kernel may run on these without torch knowing."""
+    return not needs_gradient(arrays) and is_plain(arrays)
