@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import fx, nn
 
+from facedet_fast.capture.hazards import is_stock_layer
+from facedet_fast.capture.tracing import label_of
 from facedet_fast.ops.modules import Conv2dUnfold
 
 # Names are in lower case and without underscores, so that nn.MaxPool2d is F.max_pool2d.
@@ -23,6 +25,7 @@ _KINDS = {
         hardswish hardsigmoid hardshrink softplus softsign softshrink tanhshrink threshold
         abs neg exp log sqrt square pow clamp clip clampmin clampmax clone
         add sub subtract rsub mul multiply div divide truediv maximum minimum
+        iadd isub imul itruediv ipow
     """,
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
@@ -42,27 +45,22 @@ _PARAMETERS = {
 }
 
 
-class Tracer(fx.Tracer):
-    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
-        return type(m) is Conv2dUnfold or super().is_leaf_module(m, module_qualified_name)
-
-
 class Layer:
     """One call in the graph. `options` holds its arguments after the first, by name."""
 
     def __init__(self, node: fx.Node, root: nn.Module, values: dict[fx.Node, Any]) -> None:
         self.node = node
         self.module = root.get_submodule(str(node.target)) if node.op == "call_module" else None
+        self.label = label_of(node, root)
+        # A user's own function, or a layer of torch.ao, may be called relu and do anything.
         if self.module is not None:
-            title = nn.utils.parametrize.type_before_parametrizations(self.module).__name__
-            self.label = f"{node.target!r} ({title})"
+            title = type(self.module).__name__
+            known = is_stock_layer(self.module) or type(self.module) is Conv2dUnfold
         else:
             title = getattr(node.target, "__name__", str(node.target))
-            self.label = f"{node.name!r} ({title})"
+            package = getattr(node.target, "__module__", None) or "torch"
+            known = package.split(".")[0] in ("torch", "_operator")
         self.name = title.lower().replace("_", "")
-        # A user's own function may be called relu and do anything.
-        package = getattr(node.target, "__module__", None) or "torch"
-        known = node.op != "call_function" or package.split(".")[0] in ("torch", "_operator")
         self.kind = _KIND_OF.get(self.name) if known else None
 
         names = _PARAMETERS.get(self.name) or _PARAMETERS.get(self.kind or "", ())

@@ -1,12 +1,9 @@
 """Box regression: a box described relative to the window that saw it."""
 
-import math
-
 import torch
 from torch import Tensor
 
-# An untrained network can predict any size; this keeps exp() finite.
-_MAX_LOG_RATIO = math.log(64)
+from facedet_fast.reference.windows import MAX_LOG_RATIO
 
 
 def encode_offsets(windows: Tensor, boxes: Tensor) -> Tensor:
@@ -25,7 +22,7 @@ def decode_offsets(windows: Tensor, offsets: Tensor) -> Tensor:
     """Return the xyxy boxes [K,4] that `offsets` describe: the inverse of `encode_offsets`."""
     window_centres, window_sizes = _centres_and_sizes(windows)
     centres = window_centres + offsets[:, :2] * window_sizes
-    half_sizes = window_sizes * offsets[:, 2:].clamp(max=_MAX_LOG_RATIO).exp() / 2
+    half_sizes = window_sizes * offsets[:, 2:].clamp(max=MAX_LOG_RATIO).exp() / 2
     return torch.cat([centres - half_sizes, centres + half_sizes], dim=1)
 
 

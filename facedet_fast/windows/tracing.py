@@ -1,18 +1,19 @@
-"""Turns a window classifier into steps."""
+"""Turns a captured window classifier into steps."""
 
-import inspect
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, fx
 
+from facedet_fast.capture.in_place import link_writes
+from facedet_fast.capture.tracing import Capture
 from facedet_fast.ops.checks import pair
 from facedet_fast.ops.geometry import by_group, padding_sides
 from facedet_fast.windows.atlas import PADDING, adaptive_taps, matching_taps, sliding_taps
-from facedet_fast.windows.layers import Layer, Tracer
+from facedet_fast.windows.layers import Layer
 from facedet_fast.windows.steps import Apply, Convolve, Flatten, Pool, Step, Taps
 
 _FUSED = {"leakyrelu": "leaky_relu"} | {
@@ -35,34 +36,20 @@ class Feature:
     shape: tuple[int, int, int]
 
 
-def trace(classifier: nn.Module, window: Tensor) -> list[Step]:
+def translate(classifier: Capture, window: Tensor) -> list[Step]:
     """`classifier` is in eval mode and runs on `window`, which is [C,H,W]."""
-    root = nn.Sequential(classifier) if Tracer().is_leaf_module(classifier, "") else classifier
-    defaults = {
-        name: parameter.default
-        for name, parameter in inspect.signature(root.forward).parameters.items()
-        if parameter.default is not parameter.empty
-    }
-    try:
-        graph = Tracer().trace(root, concrete_args=defaults)
-    except (fx.proxy.TraceError, RuntimeError, TypeError) as error:
-        raise ValueError(f"torch.fx cannot trace the classifier: {error}") from error
-    return _Translator(root, graph, window).steps
-
-
-def _probe(root: nn.Module, graph: fx.Graph, window: Tensor, batch: int) -> dict[fx.Node, Any]:
-    """The value of every node, which gives shapes and constants."""
-    interpreter = fx.Interpreter(root, garbage_collect_values=False, graph=graph)
-    interpreter.run(window.repeat(batch, 1, 1, 1))
-    return interpreter.env
+    return _Translator(classifier, window).steps
 
 
 class _Translator:
-    def __init__(self, root: nn.Module, graph: fx.Graph, window: Tensor) -> None:
+    def __init__(self, classifier: Capture, window: Tensor) -> None:
         self.steps: list[Step] = []
         # Two batch sizes show which dimensions and numbers depend on the batch.
-        self.values, self.other_values = (_probe(root, graph, window, batch) for batch in (2, 3))
-        first, *calls, last = graph.nodes
+        two, three = window.repeat(2, 1, 1, 1), window.repeat(3, 1, 1, 1)
+        self.writes, self.values = link_writes(classifier, two)
+        self.other_values = classifier.values(three)
+        root = classifier.root
+        first, *calls, last = classifier.graph.nodes
         self.features = {first: Feature(0, _sides(window[None]))}
         for node in calls:
             inputs = [source for source in node.all_input_nodes if source in self.features]
@@ -82,8 +69,6 @@ class _Translator:
         result, other = self.values[node], self.other_values[node]
         if kind is None:
             raise layer.refusal("it is not one of the supported layers")
-        if layer.module and (layer.module._forward_hooks or layer.module._forward_pre_hooks):
-            raise layer.refusal("it has a forward hook")
         if not isinstance(result, Tensor):
             raise layer.refusal("it does not return one tensor")
         if (result.shape[:1], other.shape) != ((2,), (3, *result.shape[1:])):
@@ -127,6 +112,10 @@ class _Translator:
     def _reshape(self, layer: Layer, source: fx.Node) -> Feature:
         """Only the shape that the classifier sees changes, until a layer needs more."""
         feature, shape = self.features[source], self.values[layer.node].shape[1:]
+        if self.values[layer.node].dtype != self.values[source].dtype:
+            raise layer.refusal("it reads the bits as another dtype")
+        if layer.node in self.writes:
+            raise layer.refusal("it changes a shape in place")
         if shape == (math.prod(feature.shape), 1, 1):
             return self._flattened(feature)
         if len(shape) > 2 and shape != feature.shape:
@@ -231,7 +220,7 @@ class _Translator:
     def _pointwise(self, layer: Layer, inputs: list[fx.Node]) -> Feature:
         result = self.values[layer.node]
         fusable = layer.name in _FUSED and layer.options.get("negative_slope", 0.01) == 0.01
-        if fusable and (step := self._open_convolution(inputs[0])):
+        if fusable and len(inputs) == 1 and (step := self._open_convolution(inputs[0])):
             step.activation = _FUSED[layer.name]
             return self.features[inputs[0]]
 
@@ -257,18 +246,18 @@ class _Translator:
         taps = [
             (matching_taps(f.shape[1], height), matching_taps(f.shape[2], width)) for f in features
         ]
-        in_place = result is self.values[inputs[0]]
+        overwritten = self.writes.get(layer.node)
+        if overwritten is not None and overwritten not in inputs:
+            raise layer.refusal("it writes in place to a constant")
 
-        def function(first: Tensor, *others: Tensor) -> Tensor:
-            arguments = first.clone() if in_place else first, *others
-            return layer(constants | dict(zip(inputs, arguments, strict=True)))
+        def function(*atlases: Tensor) -> Tensor:
+            given = dict(zip(inputs, atlases, strict=True))
+            if overwritten is not None:
+                given[overwritten] = given[overwritten].clone()
+            return layer(constants | given)
 
-        feature = self._add(
-            Apply([f.step for f in features], taps, channels, function, flat, layer.name)
-        )
-        if in_place:
-            self.features |= {n: feature for n in self.features if self.values[n] is result}
-        return feature
+        steps = [feature.step for feature in features]
+        return self._add(Apply(steps, taps, channels, function, flat, layer.name))
 
 
 def _asks_for_shape(node: fx.Node) -> bool:

@@ -155,12 +155,6 @@ def test_pickling_numpy_and_images_smaller_than_a_window():
         shared(images[:, :2])
 
 
-def add_through_an_alias(x):
-    original = x = x + 1
-    x += 1
-    return x * original
-
-
 @pytest.mark.parametrize(
     ("layer", "message"),
     [
@@ -176,7 +170,6 @@ def add_through_an_alias(x):
         (Functional(lambda x: x.flip(3)), "flip"),
         (nn.ConstantPad2d(1, 0.5), "ConstantPad2d.* no constant but zero"),
         (Functional(lambda x: x if x.sum() > 0 else -x), "cannot trace"),
-        (Functional(add_through_an_alias), "trace does not show"),
         (nn.Conv2d(3, 3, 40), "does not run on windows of 32x32"),
     ],
 )
