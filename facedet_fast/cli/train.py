@@ -6,12 +6,14 @@ import argparse
 import math
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from facedet_fast.cli.progress import progress_bar
+from facedet_fast.reports.text import printable
 
 if TYPE_CHECKING:
     from facedet_fast.datasets import Photograph
+    from facedet_fast.training.working_set import DataSet
 
 _VALIDATION_SHARE, _HELD_OUT_NEGATIVES = 0.06, 0.12
 _SHEET_SAMPLES = 32
@@ -20,15 +22,25 @@ _SHEET_SAMPLES = 32
 def register(commands: argparse._SubParsersAction) -> None:
     parser = commands.add_parser("train", help="train a detector on labelled photographs")
     add = parser.add_argument
-    add("labels", type=Path, help="a data set in WIDER, COCO, Pascal VOC or YOLO format")
+    add("labels", type=Path, help="a data set in WIDER, RetinaFace, COCO, VOC or YOLO format")
     add("images", type=Path, nargs="?", help="the folder of its images, if not beside the labels")
     add("--out", type=Path, required=True, help="the weights file to write")
     add("--negatives", type=Path, metavar="DIR", help="a folder of photographs without faces")
+    add(
+        "--mix",
+        nargs="+",
+        action=_Mix,
+        default=[],
+        metavar=("SHARE LABELS", "IMAGES"),
+        help="draw this share of the samples, such as 0.2, from another data set; may be repeated",
+    )
     add("--classes", nargs="+", metavar="NAME", help="the classes that are faces")
     add("--model", choices=["single-stage", "window", "lab"], help="default: single-stage")
     start = parser.add_mutually_exclusive_group().add_argument
     start("--init", metavar="WEIGHTS", help="fine-tune a weights file, or a shipped model by name")
     start("--backbone", type=Path, metavar="FILE", help="a pretrained ResNet-18 or ResNet-34")
+    start("--continue-from", type=Path, metavar="WEIGHTS", help="go on with a stage's schedule")
+    add("--stop-after", type=_count, metavar="ROUND", help="end this stage of the schedule there")
     add("--rounds", type=_count, default=20, help="default: %(default)s")
     add("--steps", type=_count, default=1500, help="batches in a round (default: %(default)s)")
     add("--learning-rate", type=_rate, metavar="RATE", help="default: 0.003, or 0.0003 with --init")
@@ -50,62 +62,98 @@ def run(arguments: argparse.Namespace) -> int:
     from facedet_fast.training.run import Recipe, Run
     from facedet_fast.training.workers import worker_rank
 
-    out, resume = arguments.out, _resumes(arguments)
+    out, resume = arguments.out, arguments.resume
+    _check_nothing_is_lost(arguments)
     training, validation = _photographs(arguments)
     recipe = Recipe(**{f.name: getattr(arguments, f.name) for f in dataclasses.fields(Recipe)})
     out.parent.mkdir(parents=True, exist_ok=True)
     if worker_rank() > 0:
         list(Run(training, validation, out, recipe, resume).rounds())
         return 0
-    print(
-        f"Training on {len(training):,} photographs, with {len(validation):,} held out", flush=True
-    )
+    count = sum(len(part.photographs) for part in training)
+    print(f"Training on {count:,} photographs, with {len(validation):,} held out", flush=True)
     session = Run(training, validation, out, recipe, resume)
-    if resume:
+    if session.is_resumed:
         print(f"Resuming after round {session.rounds_done}", flush=True)
     else:
         sheet = samples_sheet(session.task.sheet(np.random.default_rng(0), _SHEET_SAMPLES))
-        print(f"Samples are in {save_as_new_file(sheet, out.parent, f'{out.stem}-samples')}")
+        sheet_path = save_as_new_file(sheet, out.parent, f"{out.stem}-samples")
+        print(printable(f"Samples are in {sheet_path}"), flush=True)
     start = time.monotonic()
-    with progress_bar("Steps", (recipe.rounds - session.rounds_done) * recipe.steps) as advance:
-        for number, loss, merit, saved in session.rounds(advance):
+    rounds_left = max(recipe.last_round - session.rounds_done, 0)
+    with progress_bar("Steps", rounds_left * recipe.steps) as advance:
+        for number, loss, summary, saved in session.rounds(advance):
             print(
                 f"round {number}/{recipe.rounds}  loss {loss:.4f}  "
-                f"held-out {session.task.metric} {merit:.3f}  {time.monotonic() - start:.0f} s"
+                f"held-out {summary}  {time.monotonic() - start:.0f} s"
                 + ("  saved" if saved else ""),
                 flush=True,
             )
-    print(f"The best round is in {out}")
+    if recipe.last_round < recipe.rounds:
+        print(printable(f"The next stage takes --continue-from {out}"))
+    else:
+        print(printable(f"The best round is in {out}"))
     return 0
 
 
-def _resumes(arguments: argparse.Namespace) -> bool:
-    """Whether to go on from a checkpoint. Refuses to replace an earlier run's work unasked."""
-    from facedet_fast.training.checkpoints import checkpoint_path
+def _check_nothing_is_lost(arguments: argparse.Namespace) -> None:
+    """Refuse to replace an earlier run's work unasked. Under --resume, the run checks its files."""
+    from facedet_fast.training.checkpoints import checkpoint_path, has_finished_round
 
     out, checkpoint = arguments.out, checkpoint_path(arguments.out)
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder; --out names the weights file")
-    if arguments.init and out.exists() and out.resolve() == Path(arguments.init).resolve():
-        raise ValueError(f"--out would replace {arguments.init}, which --init starts from")
-    if arguments.resume and checkpoint.exists():
-        return True
-    if out.exists() and not arguments.overwrite:
+    for start in filter(None, (arguments.init, arguments.continue_from, arguments.backbone)):
+        if out.exists() and Path(start).exists() and out.samefile(start):
+            raise ValueError(f"--out would replace {start}, which the run starts from")
+    if arguments.resume or arguments.overwrite:
+        return
+    if out.exists() or has_finished_round(checkpoint):
         or_resume = ", or --resume to go on" if checkpoint.exists() else ""
-        raise FileExistsError(f"{out} exists; pass --overwrite to replace it{or_resume}")
-    return False
+        existing = out if out.exists() else checkpoint
+        raise FileExistsError(f"{existing} exists; pass --overwrite to replace it{or_resume}")
 
 
-def _photographs(arguments: argparse.Namespace) -> tuple[list[Photograph], list[Photograph]]:
+def _photographs(arguments: argparse.Namespace) -> tuple[list[DataSet], list[Photograph]]:
+    """Return the data sets to learn from, and the photographs held out from the first."""
     from facedet_fast.datasets import hold_out, read_dataset, read_negatives
+    from facedet_fast.training.working_set import DataSet
 
     labelled = read_dataset(arguments.labels, arguments.images, classes=arguments.classes)
     training, validation = hold_out(labelled, _VALIDATION_SHARE, arguments.seed)
     negatives = read_negatives(arguments.negatives) if arguments.negatives else []
-    if len(negatives) * _HELD_OUT_NEGATIVES < 1:
-        return training + negatives, validation
-    learnt, held_out = hold_out(negatives, _HELD_OUT_NEGATIVES, arguments.seed)
-    return training + learnt, validation + held_out
+    if len(negatives) * _HELD_OUT_NEGATIVES >= 1:
+        negatives, held_out = hold_out(negatives, _HELD_OUT_NEGATIVES, arguments.seed)
+        validation += held_out
+
+    data_sets = [DataSet(training + negatives, 1 - sum(mix.share for mix in arguments.mix))]
+    held_out_files = {one.path.resolve() for one in validation}
+    for share, labels, images in arguments.mix:
+        mixed = read_dataset(labels, images, classes=arguments.classes)
+        mixed = [one for one in mixed if one.path.resolve() not in held_out_files]
+        if not mixed:
+            raise ValueError(f"{labels}: has no photographs besides the held-out ones")
+        data_sets.append(DataSet(mixed, share))
+    return data_sets, validation
+
+
+class _MixedSet(NamedTuple):
+    share: float
+    labels: Path
+    images: Path | None = None
+
+
+class _Mix(argparse.Action):
+    def __call__(self, _: object, namespace: argparse.Namespace, values: Any, *__: object) -> None:  # type: ignore[override]
+        share, *paths = values
+        try:
+            mixed = [*namespace.mix, _MixedSet(_rate(share), *map(Path, paths))]
+        except (argparse.ArgumentTypeError, TypeError, ValueError):
+            message = f"expected SHARE LABELS [IMAGES], with SHARE above 0, got {' '.join(values)}"
+            raise argparse.ArgumentError(self, message) from None
+        if math.fsum(one.share for one in mixed) >= 1:
+            raise argparse.ArgumentError(self, "the shares must add up to less than 1")
+        namespace.mix = mixed
 
 
 def _count(text: str) -> int:

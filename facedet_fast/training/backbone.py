@@ -1,13 +1,15 @@
 """A single-stage network on a pretrained ResNet-18 or ResNet-34."""
 
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
-from facedet_fast.detector.layers import IMAGE, PIXEL_MEAN, PIXEL_SCALE, Layer, heads
+from facedet_fast.detector.architecture import PIXEL_MEAN, PIXEL_SCALE, model_on
 from facedet_fast.detector.single_stage import SingleStageNetwork
+from facedet_fast.graph import IMAGE, Conv, MaxPool
 
 _IMAGENET_MEAN, _IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -25,7 +27,7 @@ def pretrained_network(path: Path) -> tuple[SingleStageNetwork, list[str]]:
             raise KeyError("it has bottleneck blocks")
         _take_our_pixels(tensors)
         layers, origins, stages = _resnet_layers(tensors)
-        network = SingleStageNetwork(layers + heads(*stages[1:]))
+        network = SingleStageNetwork(model_on(layers, *stages[1:]))
         for name, (conv, norm) in origins.items():
             module = network.get_submodule(name)
             module.get_submodule("conv").load_state_dict(_below(conv, tensors))
@@ -39,28 +41,29 @@ def pretrained_network(path: Path) -> tuple[SingleStageNetwork, list[str]]:
 
 def _resnet_layers(
     tensors: dict[str, Tensor],
-) -> tuple[list[Layer], dict[str, tuple[str, str]], list[str]]:
+) -> tuple[list[Conv | MaxPool], dict[str, tuple[str, str]], list[str]]:
     """Return the layers, the convolution and norm that each loads, and each stage's last layer."""
-    layers, origins, stages = [], {}, []
+    layers: list[Conv | MaxPool] = []
+    origins, stages = {}, []
 
-    def add(conv: str, norm: str, source: str, **options: object) -> str:
+    def add(conv: str, norm: str, source: str, **options: Any) -> str:
         name, kernel = conv.replace(".", "_"), tensors[f"{conv}.weight"]
-        layers.append(Layer(name, source, len(kernel), kernel.shape[-1], **options))  # type: ignore[arg-type]
+        layers.append(Conv(name, source, len(kernel), kernel.shape[-1], **options))
         origins[name] = conv, norm
         return name
 
     stem = add("conv1", "bn1", IMAGE, stride=2)
-    layers.append(Layer("pool", stem, layers[0].channels, stride=2, kind="pool"))
+    layers.append(MaxPool("pool", stem))
     for stage in range(1, 5):
         blocks = {name.split(".")[1] for name in tensors if name.startswith(f"layer{stage}.")}
         for nth in range(max(len(blocks), 1)):
             block, source = f"layer{stage}.{nth}", layers[-1].name
-            stride, shortcut = 2 if stage > 1 and nth == 0 else 1, source
+            stride, residual = 2 if stage > 1 and nth == 0 else 1, source
             if stride == 2:
                 names = f"{block}.downsample.0", f"{block}.downsample.1"
-                shortcut = add(*names, source, stride=2, kind="linear")
+                residual = add(*names, source, stride=2, activation=None)
             inner = add(f"{block}.conv1", f"{block}.bn1", source, stride=stride)
-            add(f"{block}.conv2", f"{block}.bn2", inner, shortcut=shortcut)
+            add(f"{block}.conv2", f"{block}.bn2", inner, residual=residual)
         stages.append(layers[-1].name)
     return layers, origins, stages
 

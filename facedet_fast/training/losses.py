@@ -4,13 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from facedet_fast.detector.layers import Grid
-from facedet_fast.detector.single_stage import decode_boxes
+from facedet_fast.detector.model import SingleStageModel
+from facedet_fast.detector.single_stage import decode_boxes, decode_landmarks
+from facedet_fast.graph import Grid
 from facedet_fast.ops.iou import box_iou, distance_box_iou
+from facedet_fast.training.faces import BOX, CHANCE, POINTS
 from facedet_fast.training.samples import BACKGROUND, FACE, has_box
 from facedet_fast.training.targets import IGNORED, NEARBY, POSITIVE
 
-_BOX_WEIGHT, _NEARBY_BOX_WEIGHT = 1.0, 0.15
+_NEARBY_WEIGHT, _BACKGROUND_WEIGHT, _LANDMARK_WEIGHT = 0.15, 2.0, 0.25
+# A nearby cell whose box overlaps its face this much may score highly.
+_FINDING_IOU = 0.55
+# The points of a face smaller than this, in pixels, are largely guesses, and count for less.
+_SHARP_FACE_SIZE = 24
 
 
 def window_loss(outputs: Tensor, labels: Tensor, offsets: Tensor) -> Tensor:
@@ -28,25 +34,52 @@ def window_loss(outputs: Tensor, labels: Tensor, offsets: Tensor) -> Tensor:
     return (score_loss + box_loss) / len(labels)
 
 
-def head_loss(outputs: Tensor, roles: Tensor, boxes: Tensor, grid: Grid) -> Tensor:
-    """Return one head's focal and box losses, summed over its cells [B,rows,columns].
+def head_loss(
+    outputs: Tensor,
+    roles: Tensor,
+    owners: Tensor,
+    faces: Tensor,
+    model: SingleStageModel,
+    grid: Grid,
+) -> Tensor:
+    """Return one head's score, box and landmark losses, summed over its cells [B,rows,columns].
 
-    A positive cell's target is the IoU of its own box, so that scores compare across face sizes.
+    `owners` are rows of the table `faces`. A box that is a face only by some chance teaches as a
+    face that often, and as background otherwise.
     """
-    outputs = outputs.permute(0, 2, 3, 1).float()
+    outputs = outputs.permute(0, 2, 3, 1)
     cells = ((roles == POSITIVE) | (roles == NEARBY)).nonzero(as_tuple=True)
     _, rows, columns = cells
-    predicted, truth = decode_boxes(outputs[cells], rows, columns, grid), boxes[cells]
-    positive = roles[cells] == POSITIVE
-    overlaps = box_iou(predicted.detach(), truth, aligned=True)
-    box_weights = torch.where(positive, _BOX_WEIGHT, _NEARBY_BOX_WEIGHT)
-    box_loss = (box_weights * (1 - distance_box_iou(predicted, truth, aligned=True))).sum()
-
-    logits = outputs[..., 0].contiguous()
-    wanted = torch.zeros_like(logits).index_put_(cells, overlaps * positive)
-    # Background fades as it becomes easy, as in focal loss. Faces never do.
-    weights = logits.detach().sigmoid().square_() * (roles != IGNORED)
-    weights[cells] = torch.where(positive, 0.5, weights[cells] * (overlaps < 0.55))
-    return box_loss + F.binary_cross_entropy_with_logits(
-        logits, wanted, weights * 2, reduction="sum"
+    on_faces, truth = outputs[cells].float(), faces[owners[cells]]
+    boxes, true_boxes, chances = (
+        decode_boxes(on_faces, rows, columns, grid),
+        truth[:, BOX],
+        truth[:, CHANCE],
     )
+    positive = roles[cells] == POSITIVE
+
+    errors = 1 - distance_box_iou(boxes, true_boxes, aligned=True)
+    if "landmarks" in model.outputs:
+        errors = errors + _landmark_errors(decode_landmarks(on_faces, boxes.detach()), truth)
+    location_loss = (torch.where(positive, 1.0, _NEARBY_WEIGHT) * chances * errors).sum()
+
+    # A positive cell's target is the IoU of its own box, so that scores compare across face sizes.
+    overlaps = box_iou(boxes.detach(), true_boxes, aligned=True)
+    logits = outputs[..., 0].float().contiguous()
+    # Background fades as it becomes easy, as in focal loss. Faces never do.
+    weights = _BACKGROUND_WEIGHT * logits.detach().sigmoid().square_() * (roles != IGNORED)
+    as_face = chances * positive
+    as_background = weights[cells] * (1 - chances * (positive | (overlaps >= _FINDING_IOU)))
+    weights[cells] = as_face + as_background
+    targets = torch.zeros_like(logits)
+    targets[cells] = overlaps * as_face / (as_face + as_background).clamp(min=1e-12)
+    score_loss = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
+    return location_loss + score_loss
+
+
+def _landmark_errors(points: Tensor, faces: Tensor) -> Tensor:
+    """Return each face's weighted L1 error over the points that it has, in its own size."""
+    true_points = faces[:, POINTS]
+    distances = (points.flatten(1) - true_points.nan_to_num()).abs() * true_points.isfinite()
+    sizes = (faces[:, 2:4] - faces[:, :2]).prod(dim=1).sqrt()
+    return _LANDMARK_WEIGHT * distances.sum(dim=1) / sizes.clamp(min=_SHARP_FACE_SIZE)

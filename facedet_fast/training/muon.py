@@ -29,23 +29,40 @@ class Muon(torch.optim.Optimizer):
                 state = self.state[kernel]
                 if not state:
                     state["momentum"] = torch.zeros_like(kernel)
-                momentum = state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
-                update = _orthogonalized(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
+                momentum = _as_matrix(state["momentum"])
+                grad, matrix = _as_matrix(kernel.grad), _as_matrix(kernel)
+                update = grad.lerp(momentum.lerp_(grad, 1 - _MOMENTUM), _MOMENTUM)
                 rate = group["lr"] * _UPDATE_RMS * max(update.shape) ** 0.5
-                kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                kernel.sub_(update.reshape(kernel.shape), alpha=rate)
+                decay = 1 - group["lr"] * group["weight_decay"]
+                if len(update) > update.shape[1]:
+                    update, matrix = update.T, matrix.T
+                matrix.addmm_(_orthogonalizer(update), update, beta=decay, alpha=-rate)
 
 
-def _orthogonalized(matrix: Tensor) -> Tensor:
-    """Iterates on the small Gram matrix, and multiplies the wide one only at the end."""
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonalized(matrix.T).T
-    matrix = matrix / matrix.norm().clamp(min=1e-7)
+def _as_matrix(kernel: Tensor) -> Tensor:
+    """Return a view in memory's order: the order of the columns changes nothing."""
+    return (kernel if kernel.is_contiguous() else kernel.permute(0, 2, 3, 1)).view(len(kernel), -1)
+
+
+def _orthogonalizer(matrix: Tensor) -> Tensor:
+    """Return the square factor that brings the wide `matrix`'s singular values near one.
+
+    The iteration runs on the small Gram matrix.
+    """
     gram = matrix @ matrix.T
-    product = torch.eye(len(gram), device=gram.device)
+    squared_norm = gram.trace().clamp(min=1e-14)
+    gram /= squared_norm
+    product = _polynomial(gram)
+    factor = product
+    for _ in range(_ITERATIONS - 1):
+        gram = factor @ gram @ factor
+        factor = _polynomial(gram)
+        product = factor @ product
+    return product * squared_norm.rsqrt()
+
+
+def _polynomial(gram: Tensor) -> Tensor:
     linear, cubic, quintic = _COEFFICIENTS
-    for _ in range(_ITERATIONS):
-        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        factor.diagonal().add_(linear)
-        product, gram = factor @ product, factor @ gram @ factor
-    return product @ matrix
+    factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+    factor.diagonal().add_(linear)
+    return factor

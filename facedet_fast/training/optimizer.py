@@ -1,5 +1,6 @@
 """The optimiser and its schedule."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 import torch
@@ -10,6 +11,8 @@ from facedet_fast.training.muon import Muon
 LEARNING_RATE = 3e-3
 _WEIGHT_DECAY = 0.05
 _WARM_UP_STEPS = 300
+# As many steps as the momenta remember.
+_STAGE_WARM_UP_STEPS = 20
 # The rate is constant before this last part of a run, so until then a run can be lengthened.
 _DECAY_SHARE = 0.6
 _FROZEN_SHARE, _PRETRAINED_RATE = 0.1, 0.1
@@ -19,36 +22,54 @@ class Optimizer:
     """Muon for the hidden convolutions, and AdamW for the rest.
 
     The layers named in `pretrained` are frozen at first, and then learn at a tenth of the rate.
+    A stage that starts at `first_step` of the schedule has no momenta, and warms up briefly again.
     """
 
     def __init__(
-        self, network: nn.Module, rate: float, total_steps: int, pretrained: Collection[str] = ()
+        self,
+        network: nn.Module,
+        rate: float,
+        total_steps: int,
+        pretrained: Collection[str] = (),
+        first_step: int = 0,
     ) -> None:
-        self._rate, self._total_steps = rate, total_steps
-        muon, adam = [], []
+        self._rate, self._total_steps, self._first_step = rate, total_steps, first_step
+        muon = []
+        adam: dict[tuple[bool, float], list[Tensor]] = defaultdict(list)
         for name, parameter in network.named_parameters():
-            group = {"pretrained": name.split(".")[0] in pretrained}
+            is_pretrained = name.split(".")[0] in pretrained
             if parameter.ndim == 4 and min(parameter.shape[:2]) >= 16:
-                muon.append(group | {"params": [parameter]})
+                muon.append({"params": [parameter], "pretrained": is_pretrained})
             else:
                 decay = _WEIGHT_DECAY if parameter.ndim > 1 else 0.0
-                adam.append((group["pretrained"], decay, parameter))
+                adam[is_pretrained, decay].append(parameter)
         adam_groups = [
-            {"params": [p for *key, p in adam if key == [old, decay]], "pretrained": old}
-            | {"weight_decay": decay}
-            for old, decay in sorted({entry[:2] for entry in adam})
+            {
+                "params": adam[is_pretrained, decay],
+                "pretrained": is_pretrained,
+                "weight_decay": decay,
+            }
+            for is_pretrained, decay in sorted(adam)
         ]
         self._parts = [
             Muon(muon, rate, _WEIGHT_DECAY),
             torch.optim.AdamW(adam_groups, betas=(0.9, 0.99), fused=True),
         ]
 
-    def step(self, number: int) -> None:
-        """Apply the gradients of the run's step `number`, counted from 0."""
+    def rate_at(self, number: int) -> float:
+        """Return the learning rate of the schedule's step `number`, counted from 0."""
         total = self._total_steps
         warm_up = (number + 1) / min(_WARM_UP_STEPS, 0.1 * total)
         rate = self._rate * min(1.0, warm_up, (total - number) / (_DECAY_SHARE * total))
-        pretrained_rate = rate * _PRETRAINED_RATE * (number >= _FROZEN_SHARE * total)
+        if self._first_step:
+            rate *= min(1.0, (number - self._first_step + 1) / _STAGE_WARM_UP_STEPS)
+        return rate
+
+    def step(self, number: int) -> None:
+        """Apply the gradients of the run's step `number`, counted from 0."""
+        rate = self.rate_at(number)
+        is_frozen = number < _FROZEN_SHARE * self._total_steps
+        pretrained_rate = 0.0 if is_frozen else rate * _PRETRAINED_RATE
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = pretrained_rate if group["pretrained"] else rate

@@ -1,46 +1,58 @@
-"""A whole training run, from photographs to a weights file."""
+"""A whole training run, or one stage of it, from photographs to a weights file."""
 
-import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import torch
-from torch import nn
 
 from facedet_fast.allocator import keep_freed_memory
 from facedet_fast.datasets import Photograph
 from facedet_fast.detector.devices import checked_device
-from facedet_fast.detector.layers import default_layers
-from facedet_fast.detector.networks import load_network
+from facedet_fast.detector.model import WindowModel
 from facedet_fast.detector.single_stage import SingleStageNetwork
-from facedet_fast.detector.weights import MODELS, SINGLE_STAGE, read_weights, write_weights
+from facedet_fast.detector.weights import MODELS, write_weights
 from facedet_fast.ops.backends.gpu import check_triton
-from facedet_fast.ops.modules import swap_convolutions
-from facedet_fast.training.backbone import pretrained_network
 from facedet_fast.training.checkpoints import (
     checkpoint_path,
-    read_checkpoint,
+    claiming,
     restore,
     save_checkpoint,
 )
-from facedet_fast.training.loop import Task, has_fast_bfloat16, train_round
+from facedet_fast.training.digests import data_digest, format_1_data_digest, network_digest
+from facedet_fast.training.forward import training_module
+from facedet_fast.training.loop import Task, Trained, train_round
 from facedet_fast.training.optimizer import LEARNING_RATE, Optimizer
+from facedet_fast.training.progress import (
+    DATA,
+    ORIGIN,
+    RATE,
+    Progress,
+    check_same_run,
+    recorded_progress,
+    resumed_progress,
+)
 from facedet_fast.training.scenes import Scene
 from facedet_fast.training.single_stage_task import SingleStageTask
+from facedet_fast.training.starting_point import Start, lend_landmarks, starting_point
 from facedet_fast.training.window_task import WindowTask
 from facedet_fast.training.workers import with_shared_gradients, worker_device, worker_rank
-from facedet_fast.windows.networks import WINDOW_NETWORKS
+from facedet_fast.training.working_set import DataSet, WorkingSet, read_scenes
 
 _FINE_TUNING_RATE = LEARNING_RATE / 10
+_HELD_OUT_BYTES = 300_000_000  # the others are decoded at each validation
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A run starts from the weights `init`, or else from new heads on `backbone`, or else anew."""
+    """A run starts from the weights `init`, or else from new heads on `backbone`, or else anew.
+
+    A stage goes on with the schedule of the weights `continue_from`, and ends at `stop_after`.
+    """
 
     rounds: int
     steps: int
@@ -50,6 +62,12 @@ class Recipe:
     backbone: Path | None = None
     learning_rate: float | None = None
     device: str = "cpu"
+    continue_from: Path | None = None
+    stop_after: int | None = None
+
+    @property
+    def last_round(self) -> int:
+        return self.stop_after or self.rounds
 
 
 class Round(NamedTuple):
@@ -57,16 +75,20 @@ class Round(NamedTuple):
 
     number: int
     loss: float
-    validation: float
+    validation: str
     saved: bool
 
 
 class Run:
-    """Trains into `out`, which always holds the round that has validated best so far."""
+    """Trains into `out`, which holds the round that has validated best so far.
+
+    A stage that stops short of the schedule's end keeps its latest round, to be continued from.
+    With `resume`, the run goes on from the checkpoint beside `out`, if a round of it has ended.
+    """
 
     def __init__(
         self,
-        training: Sequence[Photograph],
+        data_sets: Sequence[DataSet],
         validation: Sequence[Photograph],
         out: Path,
         recipe: Recipe,
@@ -78,90 +100,103 @@ class Run:
             check_triton()  # the loss needs it
             torch.backends.cudnn.deterministic = True
         torch.manual_seed(recipe.seed)
-        self._architecture, network, pretrained = _starting_network(recipe)
-        network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        if device.type == "cpu" and not has_fast_bfloat16(device):
-            swap_convolutions(network)  # in float32, ours are faster than torch's
-        rate = recipe.learning_rate or (_FINE_TUNING_RATE if recipe.init else LEARNING_RATE)
-        self._optimizer = Optimizer(network, rate, recipe.rounds * recipe.steps, pretrained)
-        self._settings = {
-            "model": self._architecture,
-            "steps": recipe.steps,
-            "seed": recipe.seed,
-            "learning rate": rate,
-            "set of photographs and labels": _digest([*training, *validation]),
-        }
-        checkpoint = read_checkpoint(checkpoint_path(out)) if resume else None
-        self.rounds_done, self._best = 0, -math.inf
-        if checkpoint:
-            self._continue_from(checkpoint.header["checkpoint"])
+        start = starting_point(recipe.model, recipe.continue_from or recipe.init, recipe.backbone)
+        self._progress = _first_progress(recipe, start, data_digest(data_sets, validation))
+        first_step = self.rounds_done * recipe.steps
+        training = [one for part in data_sets for one in part.photographs]
+        checkpoint = None
+        if resume:
+            format_1_data = format_1_data_digest([*training, *validation])
+            self._progress, checkpoint = resumed_progress(out, self._progress, format_1_data)
+        self.is_resumed = checkpoint is not None
 
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            scenes = list(pool.map(Scene, training)), list(pool.map(Scene, validation))
-        keep_freed_memory()
-        self.task: Task = (
-            SingleStageTask(network, *scenes)
-            if isinstance(network, SingleStageNetwork)
-            else WindowTask(network, *scenes)
-        )
+        has_landmark_labels = any(map(_has_landmarks, training))
+        if checkpoint:
+            start = start.with_landmarks("landmarks" in checkpoint.header.get("outputs", ()))
+        elif has_landmark_labels:
+            start = start.with_landmarks(True)
+        start.network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+        rate, pretrained = self._progress.settings[RATE], self._progress.pretrained
+        total_steps = recipe.rounds * recipe.steps
+        self._optimizer = Optimizer(start.network, rate, total_steps, pretrained, first_step)
+
+        # With a merit on record, the weights beside it are already this run's.
+        claims = checkpoint is None and self._progress.best == -math.inf and worker_rank() == 0
+        with claiming(checkpoint_path(out), start.model) if claims else nullcontext():
+            working_set = WorkingSet(data_sets, max(self.rounds_done * recipe.steps - 1, 0))
+            if start.weights and start.has_landmarks and not has_landmark_labels:
+                lend_landmarks(start.weights, working_set.scenes)
+            self.task = _task(start, working_set, read_scenes(validation, _HELD_OUT_BYTES))
         if checkpoint:
             restore(checkpoint, self.task, self._optimizer)
-        self._wrapped = with_shared_gradients(network)
+        keep_freed_memory()
+        self._module = with_shared_gradients(training_module(start.network))
+
+    @property
+    def rounds_done(self) -> int:
+        """Of the whole schedule, earlier stages included."""
+        return self._progress.rounds
 
     def rounds(self, on_step: Callable[[], object] = lambda: None) -> Iterator[Round]:
         """Train the remaining rounds, with a checkpoint after each."""
-        task, recipe = self.task, self._recipe
-        while self.rounds_done < recipe.rounds:
-            steps = range(self.rounds_done * recipe.steps, (self.rounds_done + 1) * recipe.steps)
-            loss = train_round(task, self._optimizer, steps, recipe.seed, on_step, self._wrapped)
+        task, recipe, progress = self.task, self._recipe, self._progress
+        if self.is_resumed and not self._out.exists() and worker_rank() == 0:
+            self._keep_if_best(task.validate())  # there may be no round left to write it
+        while progress.rounds < recipe.last_round:
+            steps = range(progress.rounds * recipe.steps, (progress.rounds + 1) * recipe.steps)
+            loss = train_round(task, self._optimizer, steps, recipe.seed, on_step, self._module)
             if not math.isfinite(loss):
                 raise ValueError("the loss is no longer finite: lower the learning rate")
-            self.rounds_done += 1
+            progress.rounds += 1
             if worker_rank() > 0:
                 continue
-            validation = task.validate()
-            is_best = validation >= self._best
-            if is_best:
-                self._best = validation
-                header, tensors = task.export()
-                write_weights(self._out, {"architecture": self._architecture, **header}, tensors)
-            progress = {"rounds": self.rounds_done, "best": self._best, "settings": self._settings}
-            path = checkpoint_path(self._out)
-            save_checkpoint(path, self._architecture, task, self._optimizer, progress)
-            yield Round(self.rounds_done, loss, validation, is_best)
+            trained = task.validate()
+            saved = self._keep_if_best(trained)
+            save_checkpoint(checkpoint_path(self._out), task, self._optimizer, asdict(progress))
+            yield Round(progress.rounds, loss, trained.summary, saved)
 
-    def _continue_from(self, progress: dict[str, Any]) -> None:
-        for name, value in self._settings.items():
-            if (before := progress["settings"][name]) != value:
-                raise ValueError(
-                    f"{checkpoint_path(self._out)} is from a run with another {name}: "
-                    f"{before}, not {value}"
-                )
-        self.rounds_done = progress["rounds"]
-        if self._out.exists():
-            self._best = progress["best"]
+    def _keep_if_best(self, trained: Trained) -> bool:
+        ends_schedule = self._recipe.last_round == self._recipe.rounds
+        if ends_schedule and trained.merit < self._progress.best:
+            return False
+        self._progress.best = trained.merit
+        header = {**trained.model.header(), "training": asdict(self._progress)}
+        write_weights(self._out, header, trained.tensors)
+        return True
 
 
-def _starting_network(recipe: Recipe) -> tuple[str, nn.Module, list[str]]:
-    """Return the architecture, the network, and the names of its pretrained layers."""
-    architecture = MODELS[recipe.model or "single-stage"]
-    if recipe.init:
-        weights = read_weights(recipe.init)
-        if recipe.model and weights.architecture != architecture:
-            raise ValueError(f"{recipe.init} holds a {weights.architecture}, not a {recipe.model}")
-        return weights.architecture, load_network(weights), []
-    if recipe.backbone:
-        if architecture != SINGLE_STAGE:
-            raise ValueError(f"a backbone is for the single-stage model, not {recipe.model}")
-        return architecture, *pretrained_network(recipe.backbone)
-    if architecture == SINGLE_STAGE:
-        return architecture, SingleStageNetwork(default_layers()), []
-    return architecture, WINDOW_NETWORKS[architecture](), []
+def _first_progress(recipe: Recipe, start: Start, data: str) -> Progress:
+    """Return where the run begins: at round 0, or where the stage before it ended."""
+    if recipe.last_round > recipe.rounds:
+        raise ValueError(f"--stop-after {recipe.stop_after} is past the {recipe.rounds} rounds")
+    settings = {"model": start.architecture, "steps": recipe.steps, "seed": recipe.seed}
+    rounds, pretrained = 0, tuple(start.pretrained)
+    rate = _FINE_TUNING_RATE if recipe.init else LEARNING_RATE
+    if recipe.continue_from and start.weights:
+        path, before = recipe.continue_from, recorded_progress(start.weights)
+        if before is None:
+            raise ValueError(f"{path} records no schedule to continue; fine-tune it with --init")
+        # Another seed would hold out photographs that the stages before have learnt from.
+        check_same_run(path, before.settings, settings)
+        if before.rounds >= recipe.last_round:
+            raise ValueError(
+                f"{path} is from round {before.rounds}, and this stage ends at {recipe.last_round}"
+            )
+        rounds, pretrained, rate = before.rounds, before.pretrained, before.settings[RATE]
+    if recipe.init in MODELS:
+        origin = recipe.init
+    else:
+        origin = network_digest(start.network) if start.weights or recipe.backbone else "new"
+    settings |= {RATE: recipe.learning_rate or rate, DATA: data, ORIGIN: origin}
+    return Progress(settings, rounds, pretrained=pretrained)
 
 
-def _digest(photographs: Sequence[Photograph]) -> str:
-    """Without the folders, so that a run can move to another machine."""
-    digest = hashlib.sha256()
-    for photograph in photographs:
-        digest.update(bytes(Path(photograph.path.name)) + photograph.boxes.tobytes())
-    return digest.hexdigest()[:12]
+def _has_landmarks(photograph: Photograph) -> bool:
+    return photograph.landmarks is not None and bool(np.isfinite(photograph.landmarks).any())
+
+
+def _task(start: Start, training: WorkingSet, validation: Sequence[Scene]) -> Task:
+    if isinstance(start.model, WindowModel):
+        return WindowTask(start.model, start.network, training, validation)
+    assert isinstance(start.network, SingleStageNetwork)
+    return SingleStageTask(start.network, training, validation)

@@ -81,7 +81,7 @@ def windows_near_faces(scenes: Sequence[Scene], count: int) -> Samples:
     """Return about `count` windows shifted, scaled and stretched around the learnable faces."""
     faces = [torch.from_numpy(scene.boxes)[learnable(scene)] for scene in scenes]
     weights = [(boxes[:, 3] - boxes[:, 1]).clamp(max=_FULL_WEIGHT_HEIGHT) for boxes in faces]
-    rate = count / torch.cat(weights).sum()
+    rate = count / torch.cat(weights).sum().clamp(min=1)
     parts = []
     for index, (boxes, weight) in enumerate(zip(faces, weights, strict=True)):
         boxes = boxes.repeat_interleave(torch.poisson(weight * rate).long(), dim=0)

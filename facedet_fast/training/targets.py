@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from facedet_fast.compiling import cached_njit
+from facedet_fast.training.faces import CHANCE
 
 # A NEARBY cell learns its face's box, and may score highly only if that box finds the face.
 BACKGROUND, POSITIVE, NEARBY, IGNORED = 0, 1, 2, 3
@@ -13,23 +14,26 @@ BACKGROUND, POSITIVE, NEARBY, IGNORED = 0, 1, 2, 3
 @cached_njit()
 def assign_cells(
     roles: np.ndarray,
-    boxes: np.ndarray,
+    owners: np.ndarray,
     faces: np.ndarray,
     stride: int,
     centre: float,
     heights: tuple[float, float],
+    is_finest: bool,
 ) -> None:
-    """Write each cell's role into the zeroed `roles` [rows,columns], and its face into `boxes`.
+    """Write each cell's role into the zeroed `roles` [rows,columns], and its face into `owners`.
 
-    `faces` is [N,5]: xyxy, and 1 if ignored. Of two faces, a cell takes the nearer.
+    `faces` is a table as in faces.py, and `heights` are those that the head finds. Of two faces, a
+    cell takes the nearer. The finest head ignores the faces that are too small for any.
     """
     lowest, highest = heights
     best = np.full(roles.shape, np.inf)
-    for x1, y1, x2, y2, ignored in faces:
+    for nth, face in enumerate(faces):
+        x1, y1, x2, y2 = face[:4]
         width, height = x2 - x1, y2 - y1
-        if height > 1.6 * highest or (height < lowest / 1.5 and stride > 8):
+        if height > 1.6 * highest or (height < lowest / 1.5 and not is_finest):
             continue
-        ignored = ignored or (height < lowest and stride == 8)
+        ignored = face[CHANCE] == 0 or (height < lowest and is_finest)
         # In cells. The core always holds one, however small the face.
         x, y = ((x1 + x2) / 2 - centre) / stride, ((y1 + y2) / 2 - centre) / stride
         core_x = min(max(0.3 * width / stride, 0.7), 1.5)
@@ -45,4 +49,4 @@ def assign_cells(
                 if rank < best[row, column]:
                     best[row, column] = rank
                     roles[row, column] = role
-                    boxes[row, column] = x1, y1, x2, y2
+                    owners[row, column] = nth

@@ -4,51 +4,104 @@ import numba
 import numpy as np
 
 from facedet_fast.compiling import cached_njit
+from facedet_fast.training.intrinsics import load_eight_bytes, prefetch
+
+_GREY = 0x808080
+# Photographs come from main memory, along lines that the processor does not foresee.
+_PREFETCHED_ROWS, _PREFETCH_EVERY = 6, 8
+# Whole vectors at any width, so that no row ends in a scalar loop.
+_ROW_MULTIPLE = 32
 
 
 @cached_njit(nogil=True)
 def warp(
-    out: np.ndarray, source: np.ndarray, affine: np.ndarray, colour: np.ndarray, noise: np.ndarray
+    out: np.ndarray,
+    source: np.ndarray,
+    affine: np.ndarray,
+    colour: np.ndarray,
+    noise: np.ndarray,
+    noise_strength: float,
 ) -> None:
-    """Fill `out` [h,w] from `source` [H,W] bilinearly. Both hold RGBX bytes as uint32.
+    """Fill `out` [h,w], RGBX bytes as uint32, from the RGB bytes `source` [H,W,3] bilinearly.
 
     `affine` [2,3] takes a point of `out` to one of `source`, beyond whose edge the picture is grey.
-    `colour` [3,4] then mixes the channels and adds an offset. `noise` [h,w] is added to them all.
+    `colour` [3,4] then mixes the channels and adds an offset. Last, `noise` [h,w] times its
+    strength is added to them all.
     """
-    height, width = source.shape
-    pixels = source.reshape(-1)
+    height, width, _ = source.shape
+    data, row_bytes = source.reshape(-1), 3 * width
     count = out.shape[1]
-    corners = np.empty((4, count), np.uint32)
-    weights = np.empty((2, count), np.uint32)
-    line = np.empty(count, np.uint32)
+    padded = -(-count // _ROW_MULTIPLE) * _ROW_MULTIPLE
+    # For each pixel of a row, the two neighbours above its position and the two below.
+    upper, lower = np.zeros(padded, np.uint64), np.zeros(padded, np.uint64)
+    line, grain = np.empty(padded, np.uint32), np.zeros(padded, np.float32)
+    # Positions are in 16.16 fixed point, from the first pixel's centre.
     step_x, step_y = round(affine[0, 0] * 65536), round(affine[1, 0] * 65536)
+    ahead_x, ahead_y = affine[0, 1] * _PREFETCHED_ROWS, affine[1, 1] * _PREFETCHED_ROWS
+    ahead = round(ahead_y) * row_bytes + 3 * round(ahead_x)
     for row in range(out.shape[0]):
-        # In 16.16 fixed point, from the first pixel's centre.
         x = round((affine[0, 0] / 2 + affine[0, 1] * (row + 0.5) + affine[0, 2] - 0.5) * 65536)
         y = round((affine[1, 0] / 2 + affine[1, 1] * (row + 0.5) + affine[1, 2] - 0.5) * 65536)
+        # Eight bytes reach into a third pixel.
+        first, last = _span_within(x, step_x, 0, width - 2, 0, count)
+        first, last = _span_within(y, step_y, 0, height - 1, first, last)
+        for i in range(first, last, _PREFETCH_EVERY):
+            at = (y + i * step_y >> 16) * row_bytes + 3 * (x + i * step_x >> 16) + ahead
+            prefetch(data, at)
+            prefetch(data, at + row_bytes)
+        for i in range(first, last):
+            at = (y + i * step_y >> 16) * row_bytes + 3 * (x + i * step_x >> 16)
+            upper[np.uint64(i)] = load_eight_bytes(data, at)
+            lower[np.uint64(i)] = load_eight_bytes(data, at + row_bytes)
+        for start, stop in (0, first), (last, count):
+            for i in range(start, stop):
+                left, top = x + i * step_x >> 16, y + i * step_y >> 16
+                upper[i] = _pair_at_edge(source, left, top)
+                lower[i] = _pair_at_edge(source, left, top + 1)
+        if noise_strength:
+            for i in range(count):
+                grain[i] = noise[row, i] * np.float32(noise_strength)
+        _blend(line, upper, lower, (x, y), (step_x, step_y), colour, grain)
         for i in range(count):
-            left, top = x >> 16, y >> 16
-            if 0 <= left < width - 1 and 0 <= top < height - 1:
-                at, below = np.uint64(top * width + left), np.uint64((top + 1) * width + left)
-                corners[0, i], corners[1, i] = pixels[at], pixels[at + np.uint64(1)]
-                corners[2, i], corners[3, i] = pixels[below], pixels[below + np.uint64(1)]
-            else:
-                for corner in range(4):
-                    u, v = left + corner % 2, top + corner // 2
-                    inside = 0 <= u < width and 0 <= v < height
-                    corners[corner, i] = source[v, u] if inside else 0x808080
-            weights[0, i], weights[1, i] = x >> 8 & 255, y >> 8 & 255
-            x += step_x
-            y += step_y
-        _blend(line, corners, weights, colour, noise[row].copy())
-        out[row] = line
+            out[row, i] = line[i]
+
+
+@numba.njit
+def _span_within(
+    start: int, step: int, low: int, high: int, first: int, last: int
+) -> tuple[int, int]:
+    """Narrow range(first, last) to the i for which low <= (start + i * step) >> 16 < high."""
+    lowest, highest = (low << 16) - start, (high << 16) - 1 - start
+    if step < 0:
+        step, lowest, highest = -step, -highest, -lowest
+    if step == 0:
+        return (first, last) if lowest <= 0 <= highest else (0, 0)
+    first, last = max(first, -(-lowest // step)), min(last, highest // step + 1)
+    return (first, last) if first < last else (0, 0)
+
+
+@numba.njit(inline="always")
+def _pair_at_edge(source: np.ndarray, left: int, row: int) -> int:
+    height, width, _ = source.shape
+    if not (0 <= row < height and -1 <= left < width):
+        return _GREY | _GREY << 24
+    pair = 0
+    for column in left + 1, left:
+        pixel = _GREY
+        if 0 <= column < width:
+            red, green, blue = source[row, column]
+            pixel = np.int64(red) | np.int64(green) << 8 | np.int64(blue) << 16
+        pair = pair << 24 | pixel
+    return pair
 
 
 @cached_njit(fastmath=True)
 def _blend(
     line: np.ndarray,
-    corners: np.ndarray,
-    weights: np.ndarray,
+    upper: np.ndarray,
+    lower: np.ndarray,
+    start: tuple[int, int],
+    step: tuple[int, int],
     colour: np.ndarray,
     noise: np.ndarray,
 ) -> None:
@@ -57,9 +110,14 @@ def _blend(
     to_green = colour[1, 0], colour[1, 1], colour[1, 2], colour[1, 3]
     to_blue = colour[2, 0], colour[2, 1], colour[2, 2], colour[2, 3]
     for i in range(len(line)):
-        across = np.float32(np.int32(weights[0, i])) * np.float32(1 / 256)
-        down = np.float32(np.int32(weights[1, i])) * np.float32(1 / 256)
-        four = corners[0, i], corners[1, i], corners[2, i], corners[3, i]
+        across = np.float32(np.int32(start[0] + i * step[0] & 65535)) * np.float32(1 / 65536)
+        down = np.float32(np.int32(start[1] + i * step[1] & 65535)) * np.float32(1 / 65536)
+        four = (
+            np.uint32(upper[i]),
+            np.uint32(upper[i] >> np.uint64(24)),
+            np.uint32(lower[i]),
+            np.uint32(lower[i] >> np.uint64(24)),
+        )
         rgb = (
             _interpolate(four, 0, across, down),
             _interpolate(four, 8, across, down),

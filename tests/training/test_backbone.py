@@ -5,9 +5,8 @@ import torch
 import torchvision
 
 from facedet_fast.detector.cpu_runner import CpuRunner
-from facedet_fast.detector.plan import Plan
+from facedet_fast.graph import Level
 from facedet_fast.training.backbone import pretrained_network
-from facedet_fast.training.export import export_single_stage
 
 
 def test_a_resnet_keeps_its_features_and_runs_as_a_plan(tmp_path):
@@ -26,11 +25,11 @@ def test_a_resnet_keeps_its_features_and_runs_as_a_plan(tmp_path):
     rest = torch.nn.Sequential(*list(resnet.children())[3:8])(features["conv1"])
     torch.testing.assert_close(features["layer4_1_conv2"], rest)
 
-    header, tensors = export_single_stage(network, [pixels])
+    tensors = network.export([pixels])
     network.load_state_dict({name: torch.tensor(v) for name, v in tensors.items()}, strict=False)
-    plan = Plan.of(header["layers"], tensors)
-    heads = CpuRunner(plan, "auto").heads(pixels[0].permute(1, 2, 0).numpy(), 1.0, 2)
+    runner = CpuRunner(network.model, tensors, "auto")
+    heads = runner.network.outputs(pixels[0].permute(1, 2, 0).numpy(), (Level(70, 61, 1),), 2)
     for head, expected in zip(heads, network(pixels.float()), strict=True):
         np.testing.assert_allclose(head, expected[0].permute(1, 2, 0).detach(), atol=1e-4)
     with pytest.raises(ValueError, match="needs a network without a backbone"):
-        CpuRunner(plan, "int8")
+        CpuRunner(network.model, tensors, "int8")

@@ -3,23 +3,24 @@ import pytest
 import torch
 
 from facedet_fast import box_iou
+from facedet_fast.detector.architecture import default_model, model_on
 from facedet_fast.detector.cpu_runner import CpuRunner
-from facedet_fast.detector.layers import IMAGE, Layer, heads
-from facedet_fast.detector.plan import Plan
 from facedet_fast.detector.single_stage import SingleStageNetwork
-from facedet_fast.training.export import export_single_stage
+from facedet_fast.graph import IMAGE, Conv, Grid
+from facedet_fast.training import targets
+from facedet_fast.training.faces import BOX, POINTS
 from facedet_fast.training.loop import train_round
-from facedet_fast.training.losses import window_loss
+from facedet_fast.training.losses import head_loss, window_loss
 from facedet_fast.training.mosaics import Mosaic
 from facedet_fast.training.optimizer import Optimizer
 from facedet_fast.training.samples import BACKGROUND, FACE, IGNORED, UNUSABLE
 from facedet_fast.training.scenes import as_rgb
-from facedet_fast.training.single_stage_task import SingleStageTask, pixels_of
+from facedet_fast.training.single_stage_task import SingleStageTask, as_batch
 from facedet_fast.windows.networks import WINDOW_NETWORKS
 
 
 def overfit(task, batch, steps):
-    task.batches = lambda rng, count: iter([batch] * count)
+    task.batches = lambda rng, steps: iter([batch] * len(steps))
     optimizer = Optimizer(task.network.to(memory_format=torch.channels_last), 1e-2, steps)
     train_round(task, optimizer, range(steps - 5), seed=0)
     return train_round(task, optimizer, range(steps - 5, steps), seed=0)
@@ -30,32 +31,59 @@ def test_a_window_network_overfits_ten_samples(architecture):
     class TenWindows:
         network = WINDOW_NETWORKS[architecture]()
 
-        def loss(self, outputs, targets):
-            return window_loss(outputs.float(), *targets)
+        def loss(self, outputs, truth):
+            return window_loss(outputs.float(), *truth)
 
     crops, labels = torch.rand(10, 3, 32, 32), torch.tensor([FACE, BACKGROUND] * 5)
     assert overfit(TenWindows(), (crops, (labels, torch.rand(10, 4) - 0.5)), 250) < 0.01
     assert ((TenWindows.network(crops)[:, 0] > 0) == labels).all()
 
 
-def test_the_single_stage_network_overfits_ten_samples_and_its_plan_finds_them(make_scene):
+def test_the_single_stage_network_overfits_ten_samples_and_finds_them(make_working_set):
     rng, mosaics = np.random.default_rng(0), []
-    for height in np.linspace(12, 56, 10).astype(int).tolist():
-        words = rng.integers(0, 2**32, (64, 64), np.uint32) & 0x3F3F3F
-        x, y = rng.integers(0, 64 - height, 2)
-        words[y : y + height, x : x + height * 3 // 4] |= 0xC0C0C0
-        mosaics.append(Mosaic(words, np.float32([[x, y, x + height * 3 // 4, y + height, 0]]), []))
-    layers = [Layer("s4", IMAGE, 16, kernel=4, stride=4)]
-    layers += [Layer(f"s{2 * stride}", f"s{stride}", 32, stride=2) for stride in (4, 8, 16)]
-    network = SingleStageNetwork(layers + heads("s8", "s16", "s32"))
-    task = SingleStageTask(network, [make_scene((10, 10, 50, 60))], [])
-    overfit(task, (pixels_of(mosaics), mosaics), 150)
-    header, tensors = export_single_stage(network, [pixels_of(mosaics)])
-    runner = CpuRunner(Plan.of(header["layers"], tensors), "auto")
-    for mosaic in mosaics:
-        boxes, _ = runner.detect(as_rgb(mosaic.words), 1.0, 0.5, 1)
-        assert len(boxes) == 1
-        assert box_iou(boxes, mosaic.faces[:, :4]).item() > 0.8
+    words = rng.integers(0, 2**32, (10, 64, 64), np.uint32) & 0x3F3F3F
+    for picture, height in zip(words, np.linspace(12, 56, 10).astype(int).tolist(), strict=True):
+        (x, y), width = rng.integers(0, 64 - height, 2), height * 3 // 4
+        picture[y : y + height, x : x + width] |= 0xC0C0C0
+        points = [x, y] + rng.random((5, 2)) * [width, height]
+        points[rng.random(5) < 0.2] = np.nan
+        mosaics.append(Mosaic(np.float32([[x, y, x + width, y + height, 1, *points.flat]]), []))
+    nodes = [Conv("s4", IMAGE, 16, kernel=4, stride=4)]
+    nodes += [Conv(f"s{2 * stride}", f"s{stride}", 32, stride=2) for stride in (4, 8, 16)]
+    network = SingleStageNetwork(model_on(nodes, "s8", "s16", "s32", landmarks=True))
+    task = SingleStageTask(network, make_working_set((10, 10, 50, 60)), [])
+    overfit(task, (as_batch(words), mosaics), 150)
+    runner = CpuRunner(network.model, network.export([as_batch(words)[:, :3]]), "auto")
+    for picture, ((face,), _) in zip(words, mosaics, strict=True):
+        found = runner.find_faces(as_rgb(picture), 1.0, 0.5, 1)
+        assert len(found) == 1
+        assert box_iou(found.boxes, face[None, BOX]).item() > 0.8
+        errors = np.abs(found.landmarks.ravel() - face[POINTS])
+        assert np.nanmean(errors) < 0.05 * (face[3] - face[1])
+
+
+@pytest.mark.parametrize("chance", [0.2, 0.7])
+def test_a_soft_label_teaches_as_a_face_that_often_and_else_as_background(chance):
+    model = default_model()
+    outputs = torch.randn(1, 5, 1, 2, generator=torch.Generator().manual_seed(0)) / 4
+
+    def gradient(roles, chance):
+        leaf = outputs.clone().requires_grad_()
+        faces = torch.tensor([[-20, -24, 24, 24, chance, *[torch.nan] * 10]])
+        owners = torch.zeros(1, 1, 2, dtype=torch.int64)
+        loss = head_loss(leaf, torch.tensor([[roles]]), owners, faces, model, Grid(5, 16, 2.0))
+        return torch.autograd.grad(loss, leaf)[0]
+
+    on_face = [targets.POSITIVE, targets.NEARBY]
+    face, background = gradient(on_face, 1.0), gradient([targets.BACKGROUND] * 2, 1.0)
+    torch.testing.assert_close(gradient(on_face, chance), chance * face + (1 - chance) * background)
+
+
+def test_a_later_stage_rejoins_the_schedule_after_a_short_warm_up():
+    network = torch.nn.Conv2d(16, 16, 1)
+    whole, stage = Optimizer(network, 1e-2, 9000), Optimizer(network, 1e-2, 9000, first_step=6000)
+    assert 0 < stage.rate_at(6000) < 0.1 * whole.rate_at(6000)
+    assert all(stage.rate_at(step) == whole.rate_at(step) for step in range(6020, 9000))
 
 
 def test_a_pretrained_layer_is_frozen_and_then_learns_at_a_tenth_of_the_rate():

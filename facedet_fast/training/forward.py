@@ -1,0 +1,170 @@
+"""A network's forward pass in training: in bfloat16 where that is fast, and fused on the CPU."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from facedet_fast.compiling import cached_njit
+from facedet_fast.detector.single_stage import SingleStageNetwork
+from facedet_fast.graph import IMAGE, Conv
+from facedet_fast.ops.conv import conv2d_unfold
+from facedet_fast.ops.modules import swap_convolutions
+from facedet_fast.training.batch_norm import batch_norm_relu, elements_of
+from facedet_fast.training.intrinsics import narrow
+
+
+def training_module(network: nn.Module) -> nn.Module:
+    """Return a module with `network`'s parameters that takes a task's batches to its outputs.
+
+    A batch is RGB [B,3,H,W], or RGBX bytes [B,4,H,W] with adjacent channels, on the CPU.
+    """
+    device = next(network.parameters()).device
+    dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+    if device.type == "cpu" and isinstance(network, SingleStageNetwork):
+        return FusedNetwork(network, dtype)
+    if device.type == "cpu" and dtype == torch.float32:
+        swap_convolutions(network)
+    return _Autocast(network, device, dtype)
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Without these instructions bfloat16 is emulated, and slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+
+class _Autocast(nn.Module):
+    def __init__(self, network: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self._device, self._dtype = network, device, dtype
+
+    def forward(self, batch: Tensor) -> Any:
+        pixels = batch.to(self._device)[:, :3].to(self._dtype, memory_format=torch.channels_last)
+        with torch.autocast(
+            self._device.type, enabled=self._dtype == torch.bfloat16, dtype=torch.bfloat16
+        ):
+            return self.network(pixels)
+
+
+class FusedNetwork(nn.Module):
+    """A single-stage network in training mode, with one op for all that follows a convolution."""
+
+    def __init__(self, network: SingleStageNetwork, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self._dtype = network, dtype
+        # In float32 ours is faster than torch's.
+        self._conv2d: Any = F.conv2d if dtype == torch.bfloat16 else conv2d_unfold
+
+    def forward(self, batch: Tensor) -> list[Tensor]:
+        _give_numba_torchs_threads()
+        features: dict[str, Tensor] = {}
+        for node in self.network.graph.nodes:
+            module: Any = self.network.get_submodule(node.name)
+            if not isinstance(node, Conv):
+                features[node.name] = module(features[node.input])
+                continue
+            if node.input == IMAGE:
+                result = self._stem(batch, module.conv)
+            else:
+                result = self._convolve(features[node.input], module.conv)
+            residual = self._residual(node, features, result)
+            relu = node.activation == "relu"
+            if node.batch_norm:
+                result = batch_norm_relu(result, module.norm, residual, relu)
+            else:
+                result = result if residual is None else result + residual
+                result = result.relu() if relu else result
+            features[node.name] = result
+        return [features[name] for name in self.network.heads]
+
+    def _convolve(self, input: Tensor, conv: nn.Conv2d) -> Tensor:
+        bias = None if conv.bias is None else conv.bias.to(self._dtype)
+        return self._conv2d(input, conv.weight.to(self._dtype), bias, conv.stride, conv.padding)
+
+    def _stem(self, batch: Tensor, conv: nn.Conv2d) -> Tensor:
+        """Where windows only touch, it is a 1x1 convolution of patches, at under half the cost."""
+        if conv.kernel_size != conv.stride or conv.padding != (0, 0) or conv.bias is not None:
+            return self._convolve(self._patches(batch, 1), conv)
+        weight = conv.weight.permute(0, 2, 3, 1).flatten(1)[..., None, None]
+        return self._conv2d(self._patches(batch, conv.stride[0]), weight.to(self._dtype))
+
+    def _patches(self, batch: Tensor, side: int) -> Tensor:
+        """Return the normalised pixels of each square of `side`, as that many channels."""
+        count, _, height, width = batch.shape
+        shape = count, 3 * side * side, height // side, width // side
+        patches = torch.empty(shape, dtype=self._dtype, memory_format=torch.channels_last)
+        graph = self.network.graph
+        pixels = batch.permute(0, 2, 3, 1).contiguous().numpy().reshape(count, height, -1)
+        rows = elements_of(patches).reshape(count, height // side, -1)
+        # The tuple's length compiles the patch's width in.
+        _cut_patches(rows, pixels, (0,) * side, graph.pixel_mean, graph.pixel_scale)
+        return patches
+
+    def _residual(self, node: Conv, features: dict[str, Tensor], like: Tensor) -> Tensor | None:
+        if node.residual is None:
+            return None
+        residual, (height, width) = features[node.residual], like.shape[2:]
+        if self.network.graph.residual_zoom(node) == 2:
+            return _Enlarge.apply(residual, height, width)
+        return residual if residual.shape == like.shape else residual[..., :height, :width]
+
+
+def _give_numba_torchs_threads() -> None:
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # on starting, numba resets the OpenMP that they share
+        torch.set_num_threads(threads)
+
+
+class _Enlarge(torch.autograd.Function):
+    """Repeats each pixel 2x2 and crops. torch's own gradient is several times slower."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, height: int, width: int) -> Tensor:
+        ctx.size = input.shape[2:]
+        enlarged = F.interpolate(input, scale_factor=2)[..., :height, :width]
+        return enlarged.contiguous(memory_format=torch.channels_last)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        height, width = ctx.size
+        shape = *grad.shape[:2], height, width
+        total = torch.empty(shape, dtype=grad.dtype, memory_format=torch.channels_last).zero_()
+        for row in 0, 1:
+            for column in 0, 1:
+                part = grad[..., row::2, column::2]
+                total[..., : part.shape[2], : part.shape[3]] += part
+        return total, None, None
+
+
+@cached_njit(parallel=True)
+def _cut_patches(
+    rows: np.ndarray, pixels: np.ndarray, across: tuple[int, ...], mean: float, scale: float
+) -> None:
+    """Fill `rows` [B,H/side,W/side*side*side*3] from the RGBX bytes `pixels` [B,H,W*4]."""
+    for image in numba.prange(len(rows)):
+        _cut_image(rows[image], pixels[image], across, np.float32(mean), np.float32(1 / scale))
+
+
+@numba.njit
+def _cut_image(
+    rows: np.ndarray, pixels: np.ndarray, across: tuple[int, ...], mean: float, factor: float
+) -> None:
+    side = len(across)
+    line = np.empty(rows.shape[1], np.uint8)
+    for row in range(len(rows)):
+        for patch in range(len(line) // (3 * side * side)):
+            for y in range(side):
+                source = pixels[row * side + y]
+                for x in range(side):
+                    start, to = 4 * (patch * side + x), 3 * ((patch * side + y) * side + x)
+                    for channel in range(3):
+                        line[np.uint64(to + channel)] = source[np.uint64(start + channel)]
+        out = rows[row]
+        for i in range(len(line)):
+            out[i] = narrow((np.float32(line[i]) - mean) * factor, out)
