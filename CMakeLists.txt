@@ -26,7 +26,7 @@ endif()
 
 pybind11_add_module(_core NO_EXTRAS
   csrc/bindings/module.cpp csrc/bindings/boxes.cpp csrc/bindings/conv.cpp csrc/bindings/detector.cpp
-  csrc/bindings/graph.cpp
+  csrc/bindings/graph.cpp csrc/bindings/tensors.cpp
   csrc/dispatch.cpp csrc/scratch.cpp csrc/storage.cpp csrc/threads/openmp.cpp csrc/threads/parallel.cpp
   csrc/threads/pool.cpp)
 target_link_libraries(_core PRIVATE common_options Threads::Threads ${CMAKE_DL_LIBS})

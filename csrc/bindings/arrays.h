@@ -13,6 +13,7 @@ namespace facedet {
 
 namespace py = pybind11;
 
+void bind_tensors(py::module_& module);
 void bind_boxes(py::module_& module);
 void bind_conv(py::module_& module);
 void bind_graph(py::module_& module);

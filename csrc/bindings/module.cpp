@@ -4,6 +4,7 @@
 
 PYBIND11_MODULE(_core, module) {
   using namespace facedet;
+  bind_tensors(module);
   bind_boxes(module);
   bind_conv(module);
   bind_graph(module);

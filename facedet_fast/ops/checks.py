@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from facedet_fast._core import readable_buffers
 from facedet_fast.ops.arrays import FLOAT_DTYPES, Array, dtype_name
 from facedet_fast.ops.observers import has_own_dispatch
 from facedet_fast.ops.storage import overruns_storage
@@ -16,6 +17,7 @@ Pair = int | Sequence[int]
 
 def check_arrays(**named: Array) -> None:
     """All real NumPy arrays, or all real tensors on one device."""
+    torch = sys.modules.get("torch")
     first_name, first_place = "", None
     for name, array in named.items():
         if isinstance(array, np.ndarray):
@@ -25,7 +27,7 @@ def check_arrays(**named: Array) -> None:
                     "pass its unmasked rows, or .filled(value)"
                 )
             place, real = "NumPy", array.dtype.kind in "fiub"
-        elif "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+        elif torch and isinstance(array, torch.Tensor):
             check_tensor(name, array)
             place, real = array.device, not array.dtype.is_complex
         else:
@@ -43,19 +45,16 @@ def check_arrays(**named: Array) -> None:
 def check_tensor(name: str, tensor: Array) -> None:
     """A dense tensor, none of whose memory is missing."""
     torch = sys.modules["torch"]
+    has_storage = not (torch.compiler.is_compiling() or has_own_dispatch(torch, tensor))
+    if has_storage and readable_buffers(torch, (tensor,)):
+        return
     if tensor.is_nested:
         raise TypeError(f"{name} is a nested tensor: pad it, or pass its parts one at a time")
     if tensor.layout != torch.strided:
         raise TypeError(f"{name} must be dense, got layout {tensor.layout}: call .to_dense()")
     if tensor.is_quantized:
         raise TypeError(f"{name} is quantised, with dtype {tensor.dtype}: call .dequantize()")
-    if torch.compiler.is_compiling() or has_own_dispatch(torch, tensor):
-        return
-    try:
-        overruns = overruns_storage(tensor)
-    except RuntimeError:  # a wrapper or a ZeroTensor, which torch's dispatcher resolves
-        return
-    if overruns:
+    if has_storage and overruns_storage(tensor):
         raise ValueError(
             f"{name} has shape {list(tensor.shape)}, but its storage was freed or shrunk "
             f"to {tensor.untyped_storage().nbytes()} bytes"
@@ -67,7 +66,7 @@ def _describe(place: object) -> str:
 
 
 def check_shape(name: str, array: Array, expected: Sequence[int], why: str) -> None:
-    if tuple(array.shape) != tuple(expected):
+    if array.shape != tuple(expected):
         raise ValueError(f"{name} must have shape {list(expected)}, {why}; got {list(array.shape)}")
 
 

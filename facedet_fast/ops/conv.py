@@ -1,5 +1,6 @@
 """Convolution as im2col in front of a GEMM."""
 
+import sys
 from collections.abc import Sequence
 from typing import Literal
 
@@ -113,8 +114,7 @@ def _autocast(*arrays: Array) -> tuple[Array, ...]:
     """As autocast does for `F.conv2d`: every float but float64 takes the lower precision."""
     if not hasattr(arrays[0], "is_cuda"):
         return arrays
-    import torch
-
+    torch = sys.modules["torch"]
     device = "cuda" if arrays[0].is_cuda else "cpu"
     if not torch.is_autocast_enabled(device):
         return arrays

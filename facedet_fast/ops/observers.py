@@ -5,13 +5,12 @@ release of torch lacks one, the answer is yes: the dispatcher is slower, and alw
 """
 
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from facedet_fast._core import readable_buffers
 from facedet_fast.ops.arrays import Array
-from facedet_fast.ops.storage import overruns_storage
 
 
 def is_observed(torch: Any) -> bool:
@@ -44,32 +43,29 @@ def is_transformed(torch: Any) -> bool:
 
 def has_own_dispatch(torch: Any, tensor: Array) -> bool:
     """Whether this is a subclass that defines what ops do with it, as a fake tensor does."""
-    kind = type(tensor)
-    return (
-        kind is not torch.Tensor and kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-    )
+    if type(tensor) is torch.Tensor:
+        return False
+    default = torch.Tensor.__torch_dispatch__
+    return getattr(tensor, "__torch_dispatch__", default) is not default
 
 
-def is_plain(arrays: Sequence[Array | None]) -> bool:
+def is_plain(arrays: tuple[Array, ...]) -> bool:
     """Whether a kernel can read these as they are, with nothing but autograd looking on."""
-    first: Array = arrays[0]
-    if isinstance(first, np.ndarray):
+    if isinstance(arrays[0], np.ndarray):
         return True
     torch = sys.modules.get("torch")
     if torch is None or is_observed(torch):
         return False
-    try:
-        for tensor in arrays:
-            if tensor is not None and (
-                has_own_dispatch(torch, tensor) or overruns_storage(tensor) or tensor.is_neg()
-            ):
-                return False
-        return not first.is_meta
-    except (AttributeError, RuntimeError):  # no tensor, or one with no memory of its own
-        return False
+    plain = torch.Tensor
+    for tensor in arrays:
+        if type(tensor) is plain or tensor is None:
+            continue
+        if not isinstance(tensor, plain) or has_own_dispatch(torch, tensor):
+            return False
+    return readable_buffers(torch, arrays) is not None
 
 
-def needs_gradient(arrays: Sequence[Array | None]) -> bool:
+def needs_gradient(arrays: tuple[Array, ...]) -> bool:
     if isinstance(arrays[0], np.ndarray) or not sys.modules["torch"].is_grad_enabled():
         return False
     for tensor in arrays:  # noqa: SIM110 (a generator takes longer than these tests)
@@ -78,6 +74,6 @@ def needs_gradient(arrays: Sequence[Array | None]) -> bool:
     return False
 
 
-def can_skip_torch(arrays: Sequence[Array | None]) -> bool:
+def can_skip_torch(arrays: tuple[Array, ...]) -> bool:
     """Whether a kernel may run on these without torch knowing."""
     return not needs_gradient(arrays) and is_plain(arrays)

@@ -36,25 +36,22 @@ def cached_plan(
 def _key(
     make_plan: Callable[..., Any], arrays: Sequence[Array], options: tuple[Any, ...]
 ) -> tuple[Any, ...] | None:
-    key: list[Any] = [make_plan]
     for option in options:
-        kind = type(option)
-        if kind is tuple or kind is list:
-            for part in option:
-                if type(part) not in _KEY_TYPES:
-                    return None
-            option = tuple(option)
-        elif kind not in _KEY_TYPES:
+        if type(option) in _KEY_TYPES:
+            continue
+        if type(option) is not tuple:
             return None
-        key.append(option)
+        for part in option:
+            if type(part) not in _KEY_TYPES:
+                return None
+    key: tuple[Any, ...] = make_plan, options
     try:
-        for array in arrays:
-            if array is None:
-                key.append(None)
-            elif isinstance(array, np.ndarray):
-                key.append((type(array), array.shape, array.strides, array.dtype))
-            else:
-                key.append((array.shape, array.stride(), array.dtype, array.device))
-    except (AttributeError, RuntimeError):  # no array, or a nested tensor: the plan will say
+        if isinstance(arrays[0], np.ndarray):
+            for a in arrays:
+                key += (None,) if a is None else (type(a), a.shape, a.strides, a.dtype)
+        else:
+            for a in arrays:
+                key += (None,) if a is None else (a.shape, a.stride(), a.dtype, a.device)
+    except AttributeError:  # not all of one kind: the plan will say so
         return None
-    return tuple(key)
+    return key

@@ -5,7 +5,15 @@ or a functorch wrapper has none of its own. A storage can be freed or shrunk und
 a negative view holds the opposite of its values.
 """
 
+import sys
+
+from facedet_fast._core import readable_buffers
 from facedet_fast.ops.arrays import Array
+
+
+def is_readable(*tensors: Array | None) -> bool:
+    """Whether a kernel may read each of these as it is."""
+    return readable_buffers(sys.modules["torch"], tensors) is not None
 
 
 def address_range(tensor: Array) -> tuple[int, int]:
@@ -13,29 +21,17 @@ def address_range(tensor: Array) -> tuple[int, int]:
     start = tensor.data_ptr()
     if tensor.is_contiguous():
         return start, start + tensor.nbytes
-    last = 0
-    for size, stride in zip(tensor.shape, tensor.stride()):  # noqa: B905 (a third of this loop)
-        last += (size - 1) * stride
+    sides = zip(tensor.shape, tensor.stride(), strict=True)
+    last = sum((size - 1) * stride for size, stride in sides)
     return start, start + (last + 1) * tensor.itemsize
 
 
 def overruns_storage(tensor: Array) -> bool:
-    """Whether the tensor reaches past the end of its memory.
-
-    Raises:
-        RuntimeError: if it has no memory of its own.
-    """
-    storage = tensor.untyped_storage()
-    end = storage.data_ptr() + storage.nbytes()
-    if tensor.is_contiguous():  # as `address_range`, without the call: every op pays for this
-        return tensor.data_ptr() + tensor.nbytes > end
-    return address_range(tensor)[1] > end
-
-
-def is_readable(tensor: Array) -> bool:
+    """Whether the tensor has memory of its own, and reaches past its end."""
     try:
-        return not (overruns_storage(tensor) or tensor.is_neg())
-    except RuntimeError:
+        storage = tensor.untyped_storage()
+        return address_range(tensor)[1] > storage.data_ptr() + storage.nbytes()
+    except RuntimeError:  # a wrapper or a ZeroTensor
         return False
 
 

@@ -19,11 +19,9 @@ def as_buffer(array: Array | None) -> object:
 
     `Tensor.numpy()` would stop the tensor ever being resized.
     """
-    if array is None:
-        return None
     if isinstance(array, np.ndarray):
         return as_numpy(array)
-    return sys.modules["torch"].to_dlpack(array)
+    return None if array is None else sys.modules["torch"].to_dlpack(array)
 
 
 def fill(kernel: Callable[..., None], out: Array, inputs: Sequence[Array], *options: Any) -> None:

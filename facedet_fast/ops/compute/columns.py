@@ -51,7 +51,7 @@ class Im2colPlan:
         out = empty(input, self.shape)
         if 0 in self.shape:
             return out
-        patches = out.reshape(self._patches)
+        patches = out.reshape(*self._patches)
         if backend == "cpu":
             fill(_core.im2col, patches, (input,), *self._axes)
         else:
@@ -79,7 +79,7 @@ class Col2imPlan:
         backend = choose_backend("col2im", input, self.backend)
         out = empty(input, self.shape)
         if 0 not in self.shape:
-            fold_patches(backend, out, contiguous(input).reshape(self._patches), *self._axes)
+            fold_patches(backend, out, contiguous(input).reshape(*self._patches), *self._axes)
         return out
 
 

@@ -59,7 +59,7 @@ class ConvPlan:
             return run_reference("conv2d_unfold", *arguments)
         if self._kernel is None:
             self._kernel = conv2d_kernel(choose_backend("conv2d_unfold", input, self.backend))
-        out = self.empty_output(input)
+        out = empty_image(input, self._shape, self._channels_last)
         if self._shape[0]:
             bias = None if bias is None else contiguous(bias)
             self._kernel(out, input, weight, bias, *self._kernel_options)

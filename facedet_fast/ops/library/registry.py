@@ -102,7 +102,8 @@ def _run_checked(compute: Callable[..., Any], *arguments: Any) -> Any:
             name = f"argument {position} of facedet_fast::{compute.__name__}"
             check_tensor(name, argument)
             raise ValueError(f"{name} has no memory that holds its values")
-    return compute(*arguments)
+    # Plans are cached by their options, which the dispatcher gives as lists.
+    return compute(*[tuple(given) if type(given) is list else given for given in arguments])
 
 
 def _for_every_input(backward: Callable[..., Tensors], ctx: Any, grad: Tensor) -> Tensors:
