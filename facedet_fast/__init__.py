@@ -1,4 +1,8 @@
-"""A fast face detector, and compiled convolution, IoU and NMS kernels."""
+"""A fast face detector, and compiled convolution, IoU and NMS kernels.
+
+Tensors in give tensors out, and NumPy arrays give NumPy arrays without importing torch. The
+examples assume `import numpy as np`, `import torch` and `from torch import nn`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -57,7 +61,7 @@ __all__ = [
     "swap_convolutions",
 ]
 
-# These need torch, which takes a second to import.
+# Most of these need torch, which takes a second to import.
 _IMPORTED_ON_USE = {
     "Conv2dUnfold": ".ops.modules",
     "Detector": ".detector",

@@ -22,7 +22,20 @@ class Axis(NamedTuple):
 def output_size(
     size: int, kernel: int, stride: int = 1, padding: int = 0, dilation: int = 1
 ) -> int:
-    """The output side of a convolution or pooling layer, with `padding` at both ends."""
+    """The output side of a convolution or pooling layer.
+
+    Args:
+        size: the input's side.
+        kernel, stride, dilation: along that side.
+        padding: at each of its two ends.
+
+    Returns:
+        The number of outputs. It is below 1 if the kernel does not fit.
+
+    Example:
+        >>> output_size(224, kernel=7, stride=2, padding=3)
+        112
+    """
     return (size + 2 * padding - dilation * (kernel - 1) - 1) // stride + 1
 
 

@@ -41,6 +41,18 @@ def is_transformed(torch: Any) -> bool:
         return not torch.jit.is_tracing()  # whose trace could not save an autograd function
 
 
+def is_counting_flops(torch: Any) -> bool:
+    """Whether a `FlopCounterMode` is on. Should torch hide that, only its count suffers."""
+    if torch.compiler.is_compiling():
+        return False
+    try:
+        depth = torch._C._len_torch_dispatch_stack()
+        modes = [torch._C._get_dispatch_stack_at(level) for level in range(depth)]
+    except (AttributeError, TypeError):
+        return False
+    return any(type(mode).__module__ == "torch.utils.flop_counter" for mode in modes)
+
+
 def has_own_dispatch(torch: Any, tensor: Array) -> bool:
     """Whether this is a subclass that defines what ops do with it, as a fake tensor does."""
     if type(tensor) is torch.Tensor:

@@ -28,7 +28,23 @@ def conv2d_unfold(
     groups: int = 1,
     activation: str | None = None,
 ) -> Tensor:
-    """Unfold, then multiply. `padding` is (top, left, bottom, right)."""
+    """Unfold, then multiply. The arguments are not checked.
+
+    Args:
+        input: [B,C,H,W].
+        weight: [O,C/groups,KH,KW].
+        bias: [O].
+        stride, dilation: (vertical, horizontal).
+        padding: (top, left, bottom, right).
+        activation: a key of `ACTIVATIONS`.
+
+    Returns:
+        [B,O,OH,OW]. Half precision is summed in float32.
+
+    Example:
+        >>> conv2d_unfold(torch.ones(1, 1, 2, 3), torch.ones(1, 1, 2, 2)).tolist()
+        [[[[4.0, 4.0]]]]
+    """
     top, left, bottom, right = padding
     dtype = torch.promote_types(input.dtype, torch.float32)
     padded = F.pad(input.to(dtype), (left, right, top, bottom))
@@ -48,7 +64,19 @@ def im2col(
     padding: Sequence[int] = (0, 0),
     stride: Sequence[int] = (1, 1),
 ) -> Tensor:
-    """Stack what each tap sees."""
+    """Stack what each tap sees.
+
+    Args:
+        input: [B,C,H,W].
+        kernel, dilation, padding, stride: (vertical, horizontal).
+
+    Returns:
+        [B,C*KH*KW,L], for L windows.
+
+    Example:
+        >>> im2col(torch.arange(3.0).view(1, 1, 1, 3), (1, 2)).tolist()
+        [[[0.0, 1.0], [1.0, 2.0]]]
+    """
     padded = F.pad(input, (padding[1], padding[1], padding[0], padding[0]))
     return (
         torch.stack(list(_taps(padded, kernel, dilation, stride)), dim=2).flatten(3).flatten(1, 2)
@@ -63,7 +91,19 @@ def col2im(
     padding: Sequence[int] = (0, 0),
     stride: Sequence[int] = (1, 1),
 ) -> Tensor:
-    """Add each tap's values back where it read."""
+    """Add each tap's values back where it read.
+
+    Args:
+        input: [B,C*KH*KW,L], for L windows.
+        size, kernel, dilation, padding, stride: (vertical, horizontal).
+
+    Returns:
+        [B,C,*size].
+
+    Example:
+        >>> col2im(torch.ones(1, 2, 2), (1, 3), (1, 2)).tolist()
+        [[[[1.0, 2.0, 1.0]]]]
+    """
     patches = input.unflatten(1, (-1, kernel[0] * kernel[1]))
     (height, width), (top, left) = size, padding
     shape = *patches.shape[:2], height + 2 * top, width + 2 * left

@@ -22,13 +22,31 @@ def sliding_window_detect(
     *,
     iou_threshold: float = 0.5,
 ) -> Detections:
-    """Classify every window of every scale of a float [C,H,W] image, and merge the hits by NMS.
+    """Classify every window of every scale of an image, and merge the hits by NMS.
 
     Args:
         classifier: gives one logit, the logits of background and object, or a logit and four box
             offsets. One that ends in a sigmoid or a softmax is taken to give probabilities.
             For many images, pass what `share_features` returns, which is traced once.
+        image: float [C,H,W], as a tensor or a NumPy array.
+        window, stride: the side of a window, and the step between two, in each level's pixels.
+        scales: the levels' sizes, relative to the image. It is resized bilinearly.
         threshold: on the probability, which must be strictly above it.
+        iou_threshold: as in `fast_nms`.
+
+    Returns:
+        [K,4] "xyxy" boxes in the image's pixels and their [K] probabilities, of the image's kind.
+
+    Raises:
+        TypeError: if the image is not a dense array of floats.
+        ValueError: for another shape, a scale that is not positive, or a classifier that
+            `share_features` refuses.
+
+    Example:
+        >>> image = -torch.ones(1, 8, 16)
+        >>> image[:, :, 8:] = 1
+        >>> sliding_window_detect(nn.AvgPool2d(8), image, window=8).boxes.tolist()
+        [[8.0, 0.0, 16.0, 8.0]]
     """
     check_arrays(image=image)
     if not isinstance(classifier, SharedFeatures):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from facedet_fast.ops.checks import check_tensor
+from facedet_fast.ops.library.portable import portable_formula
 from facedet_fast.ops.library.vmap_rules import vmap_rule
 from facedet_fast.ops.observers import is_plain, is_transformed, needs_gradient
 from facedet_fast.ops.storage import is_readable
@@ -41,7 +42,7 @@ class Op:
         save: Callable[..., None] | None = None,
         backward: Callable[..., Tensors] | None = None,
     ) -> None:
-        name = compute.__name__
+        name = self.name = compute.__name__
         self._compute, self._differentiable = compute, backward is not None
         _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
         _LIBRARY.impl(name, partial(_run_checked, compute), "CompositeExplicitAutograd")
@@ -69,6 +70,9 @@ class Op:
 
     def dispatched(self, tensors: Tensors, options: tuple[Any, ...]) -> Any:
         """Through torch's dispatcher, which unwraps tensors and fills in those without memory."""
+        formula = portable_formula(self.name)
+        if formula is not None:
+            return formula(*tensors, *options)
         if self._differentiable and not torch.compiler.is_compiling() and is_transformed(torch):
             return self._transformable(*tensors, *options)
         return self.overload(*tensors, *options)
