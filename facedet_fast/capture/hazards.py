@@ -22,10 +22,10 @@ class Hazard(NamedTuple):
 
 def find_hazards(root: nn.Module) -> Iterator[Hazard]:
     """Those of `root` and of each module in it. Pass a `frozen_copy`, as pruning is a hook."""
-    if torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks:
+    if has_global_hooks():
         yield Hazard("", root, "runs under a global forward hook")
     for path, module in root.named_modules():
-        if module._forward_hooks or module._forward_pre_hooks:
+        if has_hooks(module):
             yield Hazard(path, module, "has a forward hook")
         kind = type(module)
         for name in vars(module):
@@ -35,6 +35,16 @@ def find_hazards(root: nn.Module) -> Iterator[Hazard]:
             for name in "forward", "_conv_forward":
                 if hasattr(kind, name) and not _is_torchs_own(getattr(kind, name)):
                     yield Hazard(path, module, f"has its {name} patched on the class")
+
+
+def has_hooks(module: nn.Module) -> bool:
+    """Whether calling this module runs a hook of its own."""
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def has_global_hooks() -> bool:
+    """Whether calling any module runs a hook."""
+    return bool(torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
 
 
 def is_stock_layer(module: nn.Module) -> bool:

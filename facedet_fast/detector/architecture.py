@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from facedet_fast.detector.head import BASIC_CHANNELS, BASIC_OUTPUTS, LANDMARK_OUTPUTS, Calibration
 from facedet_fast.detector.model import Head, SingleStageModel
-from facedet_fast.graph import IMAGE, Conv, Graph, Node
+from facedet_fast.graph import IMAGE, Conv, Graph, ImageNode
 
 # The first node reads RGB from 0 to 255 as (pixel - PIXEL_MEAN) / PIXEL_SCALE.
 PIXEL_MEAN, PIXEL_SCALE = 128, 64
@@ -26,7 +26,11 @@ def default_model(landmarks: bool = False) -> SingleStageModel:
 
 
 def model_on(
-    backbone: Sequence[Node], stride8: str, stride16: str, stride32: str, landmarks: bool = False
+    backbone: Sequence[ImageNode],
+    stride8: str,
+    stride16: str,
+    stride32: str,
+    landmarks: bool = False,
 ) -> SingleStageModel:
     """Pass context down from three named stages of a backbone, and score strides 16 and 8.
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 from facedet_fast.detector.head import Calibration, channel_count
 from facedet_fast.graph import Conv, Graph
-from facedet_fast.graph.nodes import check_between
+from facedet_fast.graph.image_graph import check_between
 
 SINGLE_STAGE = "single_stage"
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from facedet_fast import _core
 from facedet_fast.graph.folding import Plan
-from facedet_fast.graph.nodes import Conv, Graph, Level, padding_of
+from facedet_fast.graph.image_graph import Graph, Level
+from facedet_fast.graph.nodes import Conv, padding_of
 from facedet_fast.graph.quantize import Quantized, can_quantize, quantize, with_rgbx_stem
 
 Precision = Literal["auto", "float32", "int8"]

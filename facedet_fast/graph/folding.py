@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from facedet_fast.graph.nodes import Conv, Graph
+from facedet_fast.graph.image_graph import Graph
+from facedet_fast.graph.nodes import Conv
 
 # The last part of the name of a ReLU's tensor of calibration maxima, which int8 needs.
 ACTIVATION_MAX = "activation_max"
@@ -57,14 +58,27 @@ def _fold(node: Conv, inputs: int, tensors: Mapping[str, np.ndarray]) -> Folded:
     weight = stored("conv.weight", inputs, node.kernel, node.kernel)
     weight = weight.transpose(0, 2, 3, 1).astype(np.float32, order="C")
     if node.batch_norm:
-        deviation = np.sqrt(per_channel("norm.running_var") + _NORM_EPSILON)
-        scale = per_channel("norm.weight") / deviation
-        weight *= scale[:, None, None, None]
-        bias = per_channel("norm.bias") - per_channel("norm.running_mean") * scale
+        parts = "running_mean", "running_var", "weight", "bias"
+        mean, variance, gain, shift = (per_channel(f"norm.{part}") for part in parts)
+        scale, bias = batch_norm_affine(mean, variance, gain, shift, _NORM_EPSILON)
+        weight = scale_filters(weight, scale)
     else:
         bias = per_channel("conv.bias")
     activation_max = per_channel(ACTIVATION_MAX) if node.activation == "relu" else None
     return Folded(check_finite(node.name, weight), check_finite(node.name, bias), activation_max)
+
+
+def batch_norm_affine(
+    mean: np.ndarray, variance: np.ndarray, gain: np.ndarray, shift: np.ndarray, epsilon: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scale and the bias of each channel that a BatchNorm in eval mode amounts to."""
+    scale = gain / np.sqrt(variance + epsilon)
+    return scale, shift - mean * scale
+
+
+def scale_filters(weight: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Return `weight` [outputs,...] times each output's scale."""
+    return weight * scale.reshape(-1, *[1] * (weight.ndim - 1))
 
 
 def check_finite(name: str, values: np.ndarray) -> np.ndarray:

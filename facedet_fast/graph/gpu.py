@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from facedet_fast.graph.folding import Plan
-from facedet_fast.graph.nodes import IMAGE, Level, MaxPool, Node, inputs_of, padding_of
+from facedet_fast.graph.image_graph import Level
+from facedet_fast.graph.nodes import IMAGE, ImageNode, MaxPool, inputs_of, padding_of
 from facedet_fast.kernels.conv import Shortcut, conv2d
 from facedet_fast.kernels.graph import CudaGraphRunner, Work
 from facedet_fast.kernels.launch import divide_up
@@ -106,7 +107,7 @@ class GpuNetwork:
             for name, grid in self._graph.grids.items()
         }
 
-    def _launch(self, node: Node, features: dict[str, Tensor]) -> Work:
+    def _launch(self, node: ImageNode, features: dict[str, Tensor]) -> Work:
         graph, out, source = self._graph, features[node.name], features[node.input]
         if isinstance(node, MaxPool):
             rows, columns = (self._pool_table(node, side) for side in out.shape[2:])
@@ -139,7 +140,7 @@ def _starts(shapes: Sequence[Shape]) -> list[int]:
     return list(accumulate(sizes, initial=0))
 
 
-def _shared_blocks(nodes: Sequence[Node]) -> dict[str, int]:
+def _shared_blocks(nodes: Sequence[ImageNode]) -> dict[str, int]:
     """Number the nodes so that each may overwrite what the last one of its number wrote."""
     last_read = {name: nth for nth, node in enumerate(nodes) for name in inputs_of(node)}
     blocks: dict[str, int] = {}

@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from facedet_fast.graph.folding import ACTIVATION_MAX
-from facedet_fast.graph.nodes import IMAGE, Conv, Graph, MaxPool, Node, padding_of
+from facedet_fast.graph.image_graph import Graph
+from facedet_fast.graph.nodes import IMAGE, Conv, ImageNode, MaxPool, padding_of
 
 
 class GraphModule(nn.Module):
@@ -64,11 +65,11 @@ class GraphModule(nn.Module):
         return tensors
 
 
-def _has_relu(node: Node) -> bool:
+def _has_relu(node: ImageNode) -> bool:
     return isinstance(node, Conv) and node.activation == "relu"
 
 
-def _module_of(node: Node, inputs: int) -> nn.Module:
+def _module_of(node: ImageNode, inputs: int) -> nn.Module:
     window = node.kernel, node.stride, padding_of(node)
     if isinstance(node, MaxPool):
         return nn.MaxPool2d(*window)

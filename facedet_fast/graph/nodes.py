@@ -1,210 +1,201 @@
-"""A network as typed nodes with named inputs, and the shapes that follow from them."""
+"""The typed nodes of a network, which name their inputs, and the shape of each one's output."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from facedet_fast.ops.checks import check_choice, integer, number
+from facedet_fast.ops.checks import pair
 from facedet_fast.ops.geometry import output_size
 
-IMAGE = "image"  # the name by which the first node reads the RGB pixels
+IMAGE = "image"  # the name by which the first node of a `Graph` reads the RGB pixels
+
+Size: TypeAlias = Any  # one integer, or in a `TensorGraph` also (rows, columns)
+Padding: TypeAlias = tuple[int, int, int, int]  # top, left, bottom, right
+
+
+class Input(NamedTuple):
+    """A tensor that the caller of a `TensorGraph` gives."""
+
+    name: str
+    channels: int
 
 
 class Conv(NamedTuple):
-    """A square convolution, then BatchNorm or else a bias, plus `residual`, then `activation`.
+    """A convolution, then BatchNorm or else a bias, plus `residual`, then `activation`.
 
-    A residual with half the node's resolution is upsampled by repeating its pixels.
+    In a `Graph`, a residual with half the node's resolution is upsampled by repeating its pixels.
     """
 
     name: str
     input: str
     channels: int
-    kernel: int = 3
-    stride: int = 1
+    kernel: Size = 3
+    stride: Size = 1
     residual: str | None = None
-    activation: Literal["relu"] | None = "relu"
+    activation: str | None = "relu"
     batch_norm: bool = True
+    padding: Padding | None = None  # None is `padding_of` on every side
+    dilation: Size = 1
+    groups: int = 1
+    slope: float = 0.01  # of "leaky_relu"
+    residual_after_activation: bool = False
 
 
 class MaxPool(NamedTuple):
-    """The maximum of each channel over a square window."""
+    """The maximum of each channel over a window."""
 
     name: str
     input: str
-    kernel: int = 3
-    stride: int = 2
+    kernel: Size = 3
+    stride: Size = 2
+    padding: Padding | None = None
+    ceil_mode: bool = False
 
 
-Node: TypeAlias = Conv | MaxPool
+class AveragePool(NamedTuple):
+    """The mean of each channel over a whole window if `count_padding`, or else its part inside."""
 
-_KINDS: dict[str, type[Node]] = {"conv": Conv, "max_pool": MaxPool}  # by their names in a file
+    name: str
+    input: str
+    kernel: Size
+    stride: Size
+    padding: Padding
+    ceil_mode: bool
+    count_padding: bool
 
 
-def padding_of(node: Node) -> int:
-    """The padding on each side: an odd kernel is centred on its pixel, and an even one has none."""
+class GlobalAveragePool(NamedTuple):
+    """The mean of each channel, as one pixel."""
+
+    name: str
+    input: str
+
+
+class Affine(NamedTuple):
+    """Each channel's scale and bias if the plan has them, plus `residual`, then `activation`."""
+
+    name: str
+    input: str
+    residual: str | None = None
+    activation: str | None = None
+    slope: float = 0.01
+
+
+class ScaleChannels(NamedTuple):
+    """Each channel times its value in `gate`, which is one pixel: squeeze-and-excitation."""
+
+    name: str
+    input: str
+    gate: str
+
+
+class Channels(NamedTuple):
+    """Some adjacent channels of a node."""
+
+    input: str
+    first: int
+    length: int
+
+
+class GatherChannels(NamedTuple):
+    """The concatenation of `parts`, which have equal sides."""
+
+    name: str
+    parts: tuple[Channels, ...]
+
+
+class PermuteChannels(NamedTuple):
+    """Channel i is the input's channel `order[i]`."""
+
+    name: str
+    input: str
+    order: tuple[int, ...]
+
+
+class Upsample(NamedTuple):
+    """Each pixel repeated `factor` times, as (rows, columns)."""
+
+    name: str
+    input: str
+    factor: tuple[int, int]
+
+
+ImageNode: TypeAlias = Conv | MaxPool  # the kinds that a `Graph`, and so a weights file, may hold
+WindowNode: TypeAlias = Conv | MaxPool | AveragePool
+Node: TypeAlias = (
+    Input
+    | WindowNode
+    | GlobalAveragePool
+    | Affine
+    | ScaleChannels
+    | GatherChannels
+    | PermuteChannels
+    | Upsample
+)
+
+
+class Window(NamedTuple):
+    """A sliding window, with each option as (rows, columns)."""
+
+    kernel: tuple[int, int]
+    stride: tuple[int, int]
+    dilation: tuple[int, int]
+    padding: Padding
+
+
+def padding_of(node: WindowNode) -> int:
+    """The default padding: an odd kernel is centred on its pixel, and an even one has none."""
     return node.kernel // 2 if node.kernel % 2 else 0
+
+
+def window_of(node: WindowNode) -> Window:
+    """A node's window, with its options written out."""
+    dilation = node.dilation if isinstance(node, Conv) else 1
+    return Window(
+        pair("kernel", node.kernel, 1),
+        pair("stride", node.stride, 1),
+        pair("dilation", dilation, 1),
+        node.padding or (padding_of(node),) * 4,
+    )
 
 
 def residual_of(node: Node) -> str | None:
     """The name of what a node adds to its result, if anything."""
-    return node.residual if isinstance(node, Conv) else None
+    return node.residual if isinstance(node, Conv | Affine) else None
 
 
 def inputs_of(node: Node) -> list[str]:
     """The names that a node reads."""
-    residual = residual_of(node)
-    return [node.input] if residual is None else [node.input, residual]
+    if isinstance(node, Input):
+        return []
+    if isinstance(node, GatherChannels):
+        return [part.input for part in node.parts]
+    second = node.gate if isinstance(node, ScaleChannels) else residual_of(node)
+    return [node.input] if second is None else [node.input, second]
 
 
-class Grid(NamedTuple):
-    """Cell i of a node's output is centred at `centre + i * stride` in the image."""
-
-    channels: int
-    stride: int
-    centre: float
-
-
-class Level(NamedTuple):
-    """A size at which a network sees an image.
-
-    Each pixel is the mean over `step` pixels a side of the level before, or of the image.
-    """
-
-    rows: int
-    columns: int
-    step: float
+def output_channels(node: Node, channels: Mapping[str, int]) -> int:
+    """A node's channels, from those of the nodes that it reads."""
+    if isinstance(node, Input | Conv):
+        return node.channels
+    if isinstance(node, GatherChannels):
+        return sum(part.length for part in node.parts)
+    return channels[node.input]
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
-    """A network from RGB pixels to feature maps.
-
-    Args:
-        nodes: in the order in which they run. The first, and only the first, reads `IMAGE`.
-        outputs: the names of the nodes whose results are returned, in that order too.
-        pixel_mean, pixel_scale: a byte of the image is read as `(byte - mean) / scale`.
-
-    Raises:
-        TypeError, ValueError: naming the node that cannot be run, and why.
-
-    Example:
-        >>> graph = Graph((Conv("stem", IMAGE, 16, stride=2), MaxPool("pool", "stem")), ("pool",))
-        >>> graph.grids["pool"], graph.sides(100)["pool"]
-        (Grid(channels=16, stride=4, centre=0.5), 25)
-    """
-
-    nodes: tuple[Node, ...]
-    outputs: tuple[str, ...]
-    pixel_mean: float = 0.0
-    pixel_scale: float = 1.0
-    grids: dict[str, Grid] = field(init=False, repr=False)  # of the image and each node, by name
-
-    def __post_init__(self) -> None:
-        check_between("pixel_mean", self.pixel_mean, 0, 255)
-        check_between("pixel_scale", self.pixel_scale, 1 / 256, 256)
-        object.__setattr__(self, "grids", {IMAGE: Grid(3, 1, 0.5)})
-        outputs = set(self.outputs)
-        for node in self.nodes:
-            try:
-                self.grids[node.name] = self._grid_of(node, outputs)
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"node {node.name!r}: {error}") from None
-        in_order = [node.name for node in self.nodes if node.name in outputs]
-        if not self.outputs or list(self.outputs) != in_order:
-            raise ValueError(f"outputs must name some nodes, in their order, got {self.outputs!r}")
-
-    def sides(self, image_side: int) -> dict[str, int]:
-        """Return the height of the image and of each node's output, by name; or the widths.
-
-        Raises:
-            ValueError: a node has no output at that size, or its residual does not cover it.
-        """
-        sides = {IMAGE: image_side}
-        for node in self.nodes:
-            side = output_size(sides[node.input], node.kernel, node.stride, padding_of(node))
-            if side < 1:
-                raise ValueError(f"a side of {image_side} pixels is too small for {node.name!r}")
-            residual = residual_of(node)
-            if residual is not None and sides[residual] * self.residual_zoom(node) < side:
-                raise ValueError(
-                    f"the residual of node {node.name!r} is smaller than the node, "
-                    f"on a side of {image_side} pixels"
-                )
-            sides[node.name] = side
-        return sides
-
-    @cached_property
-    def smallest_side(self) -> int:
-        """The least power of two that `sides` accepts.
-
-        Raises:
-            ValueError: none does, up to 256.
-        """
-        for side in 1, 2, 4, 8, 16, 32, 64, 128:
-            with suppress(ValueError):
-                return self.sides(side)[IMAGE]
-        return self.sides(256)[IMAGE]
-
-    def residual_zoom(self, node: Node) -> int:
-        """Return 2 if the node's residual has half its resolution, and else 1."""
-        return self.grids[residual_of(node) or node.name].stride // self.grids[node.name].stride
-
-    def to_json(self) -> dict[str, Any]:
-        """Return the graph as plain values, which `from_json` reads."""
-        kinds = {kind: name for name, kind in _KINDS.items()}
-        return {
-            "nodes": [{"kind": kinds[type(node)], **node._asdict()} for node in self.nodes],
-            "outputs": list(self.outputs),
-            "pixel_mean": self.pixel_mean,
-            "pixel_scale": self.pixel_scale,
-        }
-
-    @classmethod
-    def from_json(cls, fields: Mapping[str, Any]) -> Self:
-        """Undo `to_json`. A kind of node or a field that this release lacks is an error."""
-        nodes = tuple(_node_from_json(**node) for node in fields["nodes"])
-        return cls(**{**fields, "nodes": nodes, "outputs": tuple(fields["outputs"])})
-
-    def _grid_of(self, node: Node, outputs: set[str]) -> Grid:
-        """Check a node against those before it, and return its grid."""
-        if not isinstance(node.name, str) or not node.name or node.name in self.grids:
-            raise ValueError("its name must be a string that no other node has")
-        for name in inputs_of(node):
-            if name not in self.grids or name in outputs:
-                raise ValueError(f"it reads {name!r}, which is an output or is no earlier node")
-        is_first = len(self.grids) == 1
-        if residual_of(node) == IMAGE or (node.input == IMAGE) != is_first:
-            raise ValueError("only the first node may read the image, as its input")
-        channels, stride, centre = self.grids[node.input]
-        centre += ((integer("kernel", node.kernel, 1) - 1) / 2 - padding_of(node)) * stride
-        stride *= integer("stride", node.stride, 1)
-        if isinstance(node, MaxPool):
-            if is_first:
-                raise ValueError("the first node must be a convolution")
-            return Grid(channels, stride, centre)
-
-        channels = integer("channels", node.channels, 1)
-        check_choice("activation", node.activation, ("relu", None))
-        check_choice("batch_norm", node.batch_norm, (True, False))
-        if node.residual is not None:
-            residual = self.grids[node.residual]
-            if residual.channels != channels:
-                raise ValueError(f"its residual has {residual.channels} channels, not {channels}")
-            if residual.stride not in (stride, 2 * stride):
-                raise ValueError(
-                    f"its residual is at stride {residual.stride}, not {stride} or {2 * stride}"
-                )
-        return Grid(channels, stride, centre)
-
-
-def check_between(name: str, value: object, lowest: float, highest: float) -> None:
-    """Raise a TypeError or ValueError that names `value`, unless it is a number in that range."""
-    if not lowest <= number(name, value) <= highest:
-        raise ValueError(f"{name} must be between {lowest} and {highest}, got {value}")
-
-
-def _node_from_json(kind: str, **fields: Any) -> Node:
-    check_choice("a node's kind", kind, tuple(_KINDS))
-    return _KINDS[kind](**fields)
+def output_side(node: Node, sides: Mapping[str, int], axis: int) -> int:
+    """A node's height (axis 0) or width, from those of its inputs. It may be below 1."""
+    if isinstance(node, Input):
+        return sides[node.name]
+    if isinstance(node, GlobalAveragePool):
+        return 1
+    side = sides[inputs_of(node)[0]]
+    if isinstance(node, Upsample):
+        return side * node.factor[axis]
+    if not isinstance(node, WindowNode):
+        return side
+    kernel, stride, dilation, padding = window_of(node)
+    before, after = padding[axis], padding[axis + 2]
+    if not isinstance(node, Conv) and node.ceil_mode:
+        # The last window may hang over the end, but must start inside the input.
+        after = min(after + stride[axis] - 1, kernel[axis] - 1)
+    return output_size(before + side + after, kernel[axis], stride[axis], 0, dilation[axis])

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from facedet_fast.graph.folding import Plan, check_finite
-from facedet_fast.graph.nodes import IMAGE, Conv, Graph
+from facedet_fast.graph.image_graph import Graph
+from facedet_fast.graph.nodes import IMAGE, Conv
 
 # A channel that was nearly silent in calibration may not be on other photographs. A finer scale
 # for it would also make the weights that read it coarser.

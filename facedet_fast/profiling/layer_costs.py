@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from facedet_fast.graph import IMAGE, Conv, Graph, Level
-from facedet_fast.graph.nodes import Node, inputs_of, padding_of
+from facedet_fast.graph.nodes import ImageNode, inputs_of, padding_of
 
 _ELEMENT_BYTES = {"int8": 1, "float16": 2, "float32": 4}
 # F(4x4, 3x3) multiplies 36 times for 16 outputs, where the direct method does 9 times for each.
@@ -63,7 +63,7 @@ def count_layers(
     return costs
 
 
-def _taps_inside(node: Node, sides: dict[str, int]) -> int:
+def _taps_inside(node: ImageNode, sides: dict[str, int]) -> int:
     """Along one axis, the taps of all the outputs that read the input and not its padding."""
     starts = (nth * node.stride - padding_of(node) for nth in range(sides[node.name]))
     return sum(min(start + node.kernel, sides[node.input]) - max(start, 0) for start in starts)

@@ -1,0 +1,277 @@
+"""Runs a forward pass on stand-ins for its tensors, and records the torch functions that it calls.
+
+`torch.fx.symbolic_trace` patches `nn.Module` for every thread, skips hooks and patched forwards,
+and records `+=` as `+`. This uses only its proxies and its graph.
+"""
+
+import dis
+import gc
+import operator
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from facedet_fast.capture import operations
+from facedet_fast.capture.purity import Untraceable, Watcher
+from facedet_fast.capture.snapshot import Snapshot
+
+PLAIN_VALUES = (type(None), bool, int, float, str)
+
+_RANDOM = ("rand", "normal", "bernoulli", "multinomial", "poisson", "dropout", "rrelu", "empty")
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class Trace(NamedTuple):
+    """A graph from the tensor arguments, in order, to the leaves of the result.
+
+    It changes none of its inputs. A `get_attr` node has its tensor in `meta["value"]`, and each
+    call has the name of the module that made it in `meta["path"]`. After an in-place call, later
+    nodes read that call and not its argument. The graph raises where it does not fit its input.
+    """
+
+    graph: fx.Graph
+    structure: pytree.TreeSpec
+    snapshot: Snapshot  # the graph is right only while this is current
+
+
+def trace(
+    module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], name: str = ""
+) -> Trace:
+    """Record `module.forward(*args, **kwargs)`, for tensors of any size with those ranks.
+
+    Args:
+        args, kwargs: tensors, of which only the rank and device are used, and `PLAIN_VALUES`.
+        name: the module's own, for messages.
+
+    Raises:
+        Untraceable: naming the hook, side effect or branch on data that is in the way.
+    """
+    # A new thread has no profiler, autocast or mode. The collector would run others' code on it.
+    with _ONE_AT_A_TIME, ThreadPoolExecutor(1) as thread:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return thread.submit(_trace, module, args, kwargs, name).result()
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+def expect(value: Any, attribute: str, expected: Any) -> None:
+    """Raise unless something that the trace took for granted holds."""
+    actual = len(value) if attribute == "length" else getattr(value, attribute)
+    if actual != expected:
+        raise ValueError(f"the trace is for a tensor whose {attribute} is {expected}, not {actual}")
+
+
+def _trace(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], name: str) -> Trace:
+    watcher = Watcher(module, name)
+    tracer = _Tracer(watcher)
+    args = [tracer.argument(value) for value in args]
+    kwargs = {key: tracer.argument(value) for key, value in kwargs.items()}
+    if module.training:
+        watcher.refuse("it is in training mode")
+    before = Snapshot(module.modules())
+    try:
+        with torch.no_grad(), _ConstantsOnly(watcher):
+            result = _watched(partial(module.forward, *args, **kwargs), watcher)
+    except Exception as error:
+        message = str(error).partition("\n")[0]
+        raise watcher.refusal or Untraceable(f"{type(error).__name__}: {message}") from None
+    if watcher.refusal:
+        raise watcher.refusal
+    if not before.is_current():
+        watcher.refuse("it changes its own state")
+    leaves, structure = pytree.tree_flatten(result)
+    for leaf in leaves:
+        is_constant = isinstance(leaf, _Value) and any(map(_is_constant, leaf.node.meta["memory"]))
+        if is_constant or not isinstance(leaf, (_Value, *PLAIN_VALUES)):
+            watcher.refuse("it returns something that is not computed from its input")
+    tracer.graph.output(tracer.create_arg(leaves))
+    constants = [node.meta["value"] for node in tracer.graph.nodes if _is_constant(node)]
+    return Trace(tracer.graph, structure, watcher.snapshot(constants))
+
+
+def _watched(forward: Callable[[], Any], watcher: Watcher) -> Any:
+    sys.setprofile(watcher)
+    try:
+        return forward()
+    finally:
+        _stop_watching()
+
+
+def _stop_watching() -> None:
+    sys.setprofile(None)  # in a frame of its own, which the watcher knows as the tracer's
+
+
+def _is_constant(node: fx.Node) -> bool:
+    return node.op == "get_attr"
+
+
+class _ConstantsOnly(TorchFunctionMode):
+    """A call on weights alone is made once, now. So it must give the same result every time."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__()
+        self._watcher = watcher
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if not any(isinstance(leaf, fx.Proxy) for leaf in pytree.tree_leaves((args, kwargs))):
+            if operations.changes_argument(name, kwargs):
+                self._watcher.refuse(f"it changes a tensor of its own with {name}")
+            if any(part in name for part in _RANDOM) and name != "normalize":
+                self._watcher.refuse(f"it calls {name}")
+        return func(*args, **kwargs)
+
+
+class _Tracer(fx.proxy.GraphAppendingTracer):
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(fx.Graph())
+        self.watcher = watcher
+        self.device = torch.device("cpu")
+
+    def argument(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        self.device = value.device
+        node = self.graph.placeholder(f"input_{len(self.graph.nodes)}")
+        node.meta.update(memory={node}, rank=value.ndim)
+        return _Value(node, self)
+
+    def create_arg(self, a: Any) -> Any:
+        if not isinstance(a, Tensor):
+            return super().create_arg(a)
+        node = self.graph.create_node("get_attr", f"constant_{len(self.graph.nodes)}")
+        node.meta.update(memory={node}, rank=a.ndim, value=a)
+        return node
+
+    def create_proxy(
+        self, kind: str, target: Any, args: Any, kwargs: Any, *_: Any, **__: Any
+    ) -> Any:
+        name = target if isinstance(target, str) else target.__name__
+        package = "torch" if isinstance(target, str) else target.__module__ or ""
+        is_known = package.partition(".")[0] in ("torch", "_operator") and "_ops" not in package
+        if not (is_known or target in (getattr, expect)) or kwargs.get("out") is not None:
+            self.watcher.refuse(f"it calls {name}, whose effects are unknown")
+        if name.startswith(("dropout", "alpha_dropout")) and kwargs.get("training") is False:
+            return args[0]
+        node = self.graph.create_node(kind, target, self.create_arg(args), self.create_arg(kwargs))
+        sources = node.all_input_nodes
+        asks_size = name in ("size", "numel") or (target is getattr and args[1] == "shape")
+        is_arithmetic = package == "_operator" and all(map(operations.is_size, sources))
+        node.meta.update(path=self.watcher.path, is_size=asks_size or is_arithmetic)
+        node.meta.update(memory=operations.memory_of(node), rank=operations.likely_rank(node))
+        if not operations.is_in_place(node):
+            return _Value(node, self)
+        if node.meta["memory"]:
+            self.watcher.refuse(f"{name} may change its input or a tensor of its own in place")
+        if args and isinstance(args[0], _Value) and operations.is_tensor(args[0].node):
+            node.meta["replaces_argument"] = True
+            args[0].node = node  # for every name that the tensor has
+            return args[0]
+        return _Value(node, self)
+
+    def assume(self, value: "_Value", attribute: str, expected: Any) -> Any:
+        self.create_proxy("call_function", expect, (value, attribute, expected), {})
+        return expected
+
+    def to_bool(self, obj: fx.Proxy) -> bool:
+        cause = "size" if operations.is_size(obj.node) else "values"
+        self.watcher.refuse(f"it branches on a tensor's {cause}")
+
+    def iter(self, obj: Any) -> Iterator[Any]:
+        node = obj.node
+        if operations.name_of(node) == "chunk" and len(node.args) > 1:
+            count = node.args[1]
+        elif operations.name_of(node) == "split" and isinstance(node.args[-1], tuple | list):
+            count = len(node.args[-1])
+        else:
+            count = None
+        if not isinstance(count, int):
+            self.watcher.refuse("it loops over a tensor or its shape")
+        return iter([obj[nth] for nth in range(self.assume(obj, "length", count))])
+
+
+class _Value(fx.Proxy):
+    """Stands for a tensor, or for something computed from one."""
+
+    tracer: _Tracer
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # Only `isinstance` in the traced code may see a tensor: torch's C++ would read it as one.
+        if not self.tracer.watcher.is_testing_type:
+            return _Value
+        self._check_type_is_known()
+        return Tensor
+
+    def __getattr__(self, name: str) -> Any:
+        tracer = self.tracer
+        if tracer.watcher.is_testing_type:
+            self._check_type_is_known()
+        member = getattr(Tensor, name)
+        if name in ("dim", "ndimension"):
+            return partial(tracer.assume, self, "ndim", self.node.meta["rank"])
+        if callable(member):
+            return partial(self._call_method, name)
+        likely = {"ndim": self.node.meta["rank"], "dtype": torch.float32, "device": tracer.device}
+        if name in likely:
+            return tracer.assume(self, name, likely[name])
+        if name not in ("shape", "T", "mT"):
+            tracer.watcher.refuse(f"it reads a tensor's {name}")
+        return tracer.create_proxy("call_function", getattr, (self, name), {})
+
+    def __iter__(self) -> Iterator[Any]:
+        """`a, b = value` has as many items as names. The graph checks that when it runs."""
+        caller = sys._getframe(1)
+        opcode, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
+        if opcode != dis.opmap["UNPACK_SEQUENCE"]:
+            return self.tracer.iter(self)
+        return iter([self[nth] for nth in range(self.tracer.assume(self, "length", count))])
+
+    def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        if name in ("item", "tolist", "numpy", "data_ptr", "backward", "register_hook", "type"):
+            self.tracer.watcher.refuse(f"it calls a tensor's {name}")
+        return self.tracer.create_proxy("call_method", name, (self, *args), kwargs)
+
+    def _assign(self, operation: str, other: Any) -> Any:
+        name = operation if operations.is_size(self.node) else f"i{operation.strip('_')}"
+        return self.tracer.create_proxy("call_function", getattr(operator, name), (self, other), {})
+
+    def _check_type_is_known(self) -> None:
+        self.tracer.watcher.is_testing_type = False
+        if not operations.is_tensor(self.node):
+            self.tracer.watcher.refuse("it tests the type of a computed value")
+        self.tracer.watcher.is_testing_type = True
+
+
+def _assignment(operation: str) -> Callable[[_Value, Any], Any]:
+    return lambda value, other: value._assign(operation, other)
+
+
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "and_",
+    "or_",
+    "xor",
+    "lshift",
+    "rshift",
+]:
+    setattr(_Value, f"__i{_name.strip('_')}__", _assignment(_name))

@@ -1,0 +1,143 @@
+"""What an optimised module has in place of its `forward`."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from facedet_fast.capture.hazards import has_global_hooks
+from facedet_fast.capture.purity import Untraceable, is_tracing
+from facedet_fast.capture.recording import PLAIN_VALUES, trace
+from facedet_fast.capture.snapshot import Snapshot
+from facedet_fast.inference.program import Program
+from facedet_fast.ops.backends import Backend
+from facedet_fast.ops.modules import Conv2dUnfold
+from facedet_fast.ops.observers import is_observed
+
+_MOST_SIGNATURES = 16
+_MOST_MISFITS = 256
+
+
+class Refusal(NamedTuple):
+    """Why a module runs its own Python, for as long as the snapshot is current."""
+
+    reason: str
+    snapshot: Snapshot
+
+
+class OptimizedForward:
+    """Runs a program traced from a module, or else the module's own `forward`.
+
+    There is a program for each form of call: the ranks of its tensors, and its other arguments.
+    It is traced again if the module changes. Only the module is pickled.
+
+    Args:
+        path: the module's name in the model, which is empty for the model itself.
+    """
+
+    def __init__(self, module: nn.Module, path: str, backend: Backend) -> None:
+        patched = vars(module).get("forward")
+        self._patched = patched._patched if isinstance(patched, OptimizedForward) else patched
+        self._module, self.path, self._backend = module, path, backend
+        self.programs: dict[tuple[Any, ...], Program | Refusal] = {}
+        self.misfits: dict[tuple[Any, ...], str] = {}  # calls whose program raised, and its message
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"programs": {}, "misfits": {}}
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        """The module's own `forward`, by the name under which `inspect.signature` finds it."""
+        return self._patched or type(self._module).forward.__get__(self._module)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return self.__wrapped__(*args, **kwargs)
+        if is_tracing():
+            return self._traceable()(*args, **kwargs)
+        if not self.path:
+            self._check_call(args, kwargs)
+        values = (*args, *kwargs.values())
+        if _is_plain_call(values):
+            program = self._program(args, kwargs)
+            if isinstance(program, Program) and program.runs:
+                inputs = [value for value in values if isinstance(value, Tensor)]
+                key = (program, *(tensor.shape for tensor in inputs))
+                if key not in self.misfits:
+                    try:
+                        return program(inputs)
+                    except Exception as error:  # the module itself knows whether that is an error
+                        if len(self.misfits) >= _MOST_MISFITS:
+                            self.misfits.clear()
+                        self.misfits[key] = str(error).partition("\n")[0]
+        return self.__wrapped__(*args, **kwargs)
+
+    def likely_program(self) -> Program | Refusal:
+        """Return the program of the latest form of call, or before any, that for one image."""
+        for program in reversed(list(self.programs.values())):
+            if program.snapshot.is_current():
+                return program
+        parameters = inspect.signature(self.__wrapped__).parameters.values()
+        named = (one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD)
+        count = sum(one.default is one.empty for one in named)
+        device = next((weight.device for weight in self._module.parameters()), "cpu")
+        images = torch.empty(0, 0, 0, 0, dtype=torch.float32, device=device)
+        return self._program((images,) * max(count, 1), {})
+
+    def _traceable(self) -> Callable[..., Any]:
+        if self._patched is None and type(self._module) is Conv2dUnfold:
+            return partial(nn.Conv2d.forward, self._module)
+        return self.__wrapped__
+
+    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | Refusal:
+        signature = (*map(_form_of, (*args, *kwargs.values())), *kwargs)
+        program = self.programs.get(signature)
+        if program is not None and program.snapshot.is_current():
+            return program
+        if isinstance(program, Refusal):
+            return program
+        if program is None and len(self.programs) >= _MOST_SIGNATURES:
+            return Refusal("it is called in too many ways", Snapshot([]))
+        try:
+            program = Program(trace(self._module, args, kwargs, self.path), self._backend)
+        except Untraceable as error:
+            program = Refusal(str(error), Snapshot([]))
+        self.misfits.clear()
+        self.programs[signature] = program
+        return program
+
+    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._module.training:
+            raise RuntimeError("an optimised model cannot run in training mode: call eval()")
+        if torch.is_grad_enabled():
+            leaves = pytree.tree_leaves((args, kwargs))
+            if any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves):
+                raise RuntimeError(
+                    "an optimised model has no gradients, but an input "
+                    "requires one: detach it, call under torch.no_grad(), or use the original model"
+                )
+
+
+def _is_plain_call(values: tuple[Any, ...]) -> bool:
+    """Whether these are ordinary arguments, and nothing needs to see the module's own calls."""
+    for value in values:
+        if type(value) in (Tensor, nn.Parameter):
+            if value.is_nested or torch.is_autocast_enabled("cuda" if value.is_cuda else "cpu"):
+                return False
+            if value.is_floating_point() and value.dtype != torch.float32:
+                return False
+            if value.requires_grad and torch.is_grad_enabled():
+                return False
+        elif type(value) not in PLAIN_VALUES:
+            return False
+    return not (is_observed(torch) or has_global_hooks())
+
+
+def _form_of(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, Tensor):
+        return value.ndim, value.dtype, value.device
+    return type(value), value
