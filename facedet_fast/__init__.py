@@ -29,6 +29,7 @@ from facedet_fast.ops.runtime import (
 
 if TYPE_CHECKING:
     from facedet_fast.detector import Detector
+    from facedet_fast.inference import optimize_for_inference
     from facedet_fast.ops.modules import Conv2dUnfold, swap_convolutions
     from facedet_fast.windows import share_features, sliding_window_detect
 
@@ -52,6 +53,7 @@ __all__ = [
     "im2col",
     "instruction_sets",
     "match_boxes",
+    "optimize_for_inference",
     "padded_nms",
     "set_instruction_set",
     "set_num_threads",
@@ -65,6 +67,7 @@ __all__ = [
 _IMPORTED_ON_USE = {
     "Conv2dUnfold": ".ops.modules",
     "Detector": ".detector",
+    "optimize_for_inference": ".inference",
     "share_features": ".windows",
     "sliding_window_detect": ".windows",
     "swap_convolutions": ".ops.modules",
