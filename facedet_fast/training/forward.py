@@ -1,5 +1,6 @@
 """A network's forward pass in training: in bfloat16 where that is fast, and fused on the CPU."""
 
+from functools import partial
 from typing import Any
 
 import numba
@@ -15,6 +16,10 @@ from facedet_fast.ops.conv import conv2d_unfold
 from facedet_fast.ops.modules import swap_convolutions
 from facedet_fast.training.batch_norm import batch_norm_relu, elements_of
 from facedet_fast.training.intrinsics import narrow
+from facedet_fast.training.workers import give_numba_torchs_threads
+
+# Training does not need Winograd's rounding error guarded: it is far below bfloat16's.
+_our_conv2d = partial(conv2d_unfold, algorithm="winograd")
 
 
 def training_module(network: nn.Module) -> nn.Module:
@@ -27,7 +32,7 @@ def training_module(network: nn.Module) -> nn.Module:
     if device.type == "cpu" and isinstance(network, SingleStageNetwork):
         return FusedNetwork(network, dtype)
     if device.type == "cpu" and dtype == torch.float32:
-        swap_convolutions(network)
+        swap_convolutions(network, algorithm="winograd")
     return _Autocast(network, device, dtype)
 
 
@@ -58,10 +63,10 @@ class FusedNetwork(nn.Module):
         super().__init__()
         self.network, self._dtype = network, dtype
         # In float32 ours is faster than torch's.
-        self._conv2d: Any = F.conv2d if dtype == torch.bfloat16 else conv2d_unfold
+        self._conv2d: Any = F.conv2d if dtype == torch.bfloat16 else _our_conv2d
+        self._has_tile_unit = torch.cpu.get_capabilities().get("amx_bf16", False)
 
     def forward(self, batch: Tensor) -> list[Tensor]:
-        _give_numba_torchs_threads()
         features: dict[str, Tensor] = {}
         for node in self.network.graph.nodes:
             module: Any = self.network.get_submodule(node.name)
@@ -83,6 +88,9 @@ class FusedNetwork(nn.Module):
         return [features[name] for name in self.network.heads]
 
     def _convolve(self, input: Tensor, conv: nn.Conv2d) -> Tensor:
+        if _suits_winograd(conv) and not self._has_tile_unit:
+            result = _our_conv2d(input.float(), conv.weight, conv.bias, conv.stride, conv.padding)
+            return result.to(self._dtype)
         bias = None if conv.bias is None else conv.bias.to(self._dtype)
         return self._conv2d(input, conv.weight.to(self._dtype), bias, conv.stride, conv.padding)
 
@@ -101,6 +109,7 @@ class FusedNetwork(nn.Module):
         graph = self.network.graph
         pixels = batch.permute(0, 2, 3, 1).contiguous().numpy().reshape(count, height, -1)
         rows = elements_of(patches).reshape(count, height // side, -1)
+        give_numba_torchs_threads()
         # The tuple's length compiles the patch's width in.
         _cut_patches(rows, pixels, (0,) * side, graph.pixel_mean, graph.pixel_scale)
         return patches
@@ -114,11 +123,9 @@ class FusedNetwork(nn.Module):
         return residual if residual.shape == like.shape else residual[..., :height, :width]
 
 
-def _give_numba_torchs_threads() -> None:
-    threads = torch.get_num_threads()
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-    if torch.get_num_threads() != threads:  # on starting, numba resets the OpenMP that they share
-        torch.set_num_threads(threads)
+def _suits_winograd(conv: nn.Conv2d) -> bool:
+    """On Zen 5, it then beats bfloat16 by a tenth to a fifth, though in float32 and with casts."""
+    return conv.kernel_size == (3, 3) and conv.stride == (1, 1) and conv.in_channels >= 48
 
 
 class _Enlarge(torch.autograd.Function):

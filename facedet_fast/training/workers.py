@@ -1,8 +1,9 @@
-"""Data-parallel training under torchrun. Each process draws its own batches."""
+"""Threads, and data-parallel training under torchrun, where each process draws its own batches."""
 
 import atexit
 import os
 
+import numba
 import torch
 import torch.distributed as dist
 from torch import nn
@@ -29,6 +30,14 @@ def with_shared_gradients(network: nn.Module) -> nn.Module:
         dist.init_process_group("nccl" if next(network.parameters()).is_cuda else "gloo")
         atexit.register(dist.destroy_process_group)
     return nn.parallel.DistributedDataParallel(network)
+
+
+def give_numba_torchs_threads() -> None:
+    """Run numba's parallel loops on as many threads as torch's ops."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    if torch.get_num_threads() != threads:  # on starting, numba resets the OpenMP that they share
+        torch.set_num_threads(threads)
 
 
 def _is_launched() -> bool:
