@@ -16,6 +16,7 @@ from facedet_fast.ops.conv import conv2d_unfold
 from facedet_fast.ops.modules import swap_convolutions
 from facedet_fast.training.batch_norm import batch_norm_relu, elements_of
 from facedet_fast.training.intrinsics import narrow
+from facedet_fast.training.precision import fastest_dtype
 from facedet_fast.training.workers import give_numba_torchs_threads
 
 # Training does not need Winograd's rounding error guarded: it is far below bfloat16's.
@@ -28,19 +29,12 @@ def training_module(network: nn.Module) -> nn.Module:
     A batch is RGB [B,3,H,W], or RGBX bytes [B,4,H,W] with adjacent channels, on the CPU.
     """
     device = next(network.parameters()).device
-    dtype = torch.bfloat16 if has_fast_bfloat16(device) else torch.float32
+    dtype = fastest_dtype(device)
     if device.type == "cpu" and isinstance(network, SingleStageNetwork):
         return FusedNetwork(network, dtype)
     if device.type == "cpu" and dtype == torch.float32:
         swap_convolutions(network, algorithm="winograd")
     return _Autocast(network, device, dtype)
-
-
-def has_fast_bfloat16(device: torch.device) -> bool:
-    """Without these instructions bfloat16 is emulated, and slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 class _Autocast(nn.Module):

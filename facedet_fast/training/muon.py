@@ -9,9 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from facedet_fast.training.precision import fastest_dtype
+
 _MOMENTUM = 0.95
 # An odd polynomial that, applied five times, takes all but the smallest values in (0, 1] near 1.
-_COEFFICIENTS, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
+_COEFFICIENTS = 3.4445, -4.775, 2.0315
+# The five, in runs on one Gram matrix. Each magnifies its rounding errors twelvefold.
+_RUNS = {torch.float32: (5,), torch.bfloat16: (2, 2, 1)}
 # The root mean square of AdamW's updates, so that one learning rate serves both.
 _UPDATE_RMS = 0.2
 
@@ -33,10 +37,8 @@ class Muon(torch.optim.Optimizer):
                 grad, matrix = _as_matrix(kernel.grad), _as_matrix(kernel)
                 update = grad.lerp(momentum.lerp_(grad, 1 - _MOMENTUM), _MOMENTUM)
                 rate = group["lr"] * _UPDATE_RMS * max(update.shape) ** 0.5
-                decay = 1 - group["lr"] * group["weight_decay"]
-                if len(update) > update.shape[1]:
-                    update, matrix = update.T, matrix.T
-                matrix.addmm_(_orthogonalizer(update), update, beta=decay, alpha=-rate)
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix.sub_(_orthogonalized(update), alpha=rate)
 
 
 def _as_matrix(kernel: Tensor) -> Tensor:
@@ -44,21 +46,21 @@ def _as_matrix(kernel: Tensor) -> Tensor:
     return (kernel if kernel.is_contiguous() else kernel.permute(0, 2, 3, 1)).view(len(kernel), -1)
 
 
-def _orthogonalizer(matrix: Tensor) -> Tensor:
-    """Return the square factor that brings the wide `matrix`'s singular values near one.
-
-    The iteration runs on the small Gram matrix.
-    """
-    gram = matrix @ matrix.T
-    squared_norm = gram.trace().clamp(min=1e-14)
-    gram /= squared_norm
-    product = _polynomial(gram)
-    factor = product
-    for _ in range(_ITERATIONS - 1):
-        gram = factor @ gram @ factor
-        factor = _polynomial(gram)
-        product = factor @ product
-    return product * squared_norm.rsqrt()
+def _orthogonalized(matrix: Tensor) -> Tensor:
+    """Iterates on the small Gram matrix, and multiplies the wide one only after each run."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalized(matrix.T).T
+    dtype = fastest_dtype(matrix.device)
+    matrix = matrix.div_(matrix.norm().clamp_(min=1e-7)).to(dtype)
+    for iterations in _RUNS[dtype]:
+        gram = matrix @ matrix.T
+        product = factor = _polynomial(gram)
+        for _ in range(iterations - 1):
+            gram = factor @ gram @ factor
+            factor = _polynomial(gram)
+            product = factor @ product
+        matrix = product @ matrix
+    return matrix
 
 
 def _polynomial(gram: Tensor) -> Tensor:

@@ -1,7 +1,13 @@
 import pytest
 import torch
 
+from facedet_fast.training import muon
 from facedet_fast.training.muon import Muon
+
+
+@pytest.fixture(autouse=True, params=[torch.float32, torch.bfloat16])
+def _in_each_precision(request, monkeypatch):
+    monkeypatch.setattr(muon, "fastest_dtype", lambda device: request.param)
 
 
 @pytest.mark.parametrize("shape", [(16, 24, 3, 3), (48, 16, 1, 1)])
