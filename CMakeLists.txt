@@ -24,11 +24,9 @@ if(FACEDET_SANITIZE)
   target_link_options(common_options INTERFACE ${sanitizers})
 endif()
 
+file(GLOB common_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp csrc/threads/*.cpp)
 pybind11_add_module(_core NO_EXTRAS
-  csrc/bindings/module.cpp csrc/bindings/boxes.cpp csrc/bindings/conv.cpp csrc/bindings/detector.cpp
-  csrc/bindings/graph.cpp csrc/bindings/tensors.cpp
-  csrc/dispatch.cpp csrc/scratch.cpp csrc/storage.cpp csrc/threads/openmp.cpp csrc/threads/parallel.cpp
-  csrc/threads/pool.cpp)
+  ${common_sources} csrc/dispatch.cpp csrc/scratch.cpp csrc/storage.cpp)
 target_link_libraries(_core PRIVATE common_options Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB box_sources CONFIGURE_DEPENDS csrc/boxes/*.cpp csrc/detector/*.cpp csrc/graph/*.cpp)

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "boxes/kernel_list.h"
+#include "detector/problems.h"
+#include "graph/problems.h"
 #include "problems.h"
 #include "scratch.h"
 #include "storage.h"
@@ -16,14 +18,18 @@
   KERNEL(void, col2im, (const ColumnsProblem<T>&))          \
   KERNEL(void, pool2d, (const PoolProblem<T>&))
 
-#define FACEDET_OTHER_KERNELS(KERNEL)                                                   \
-  KERNEL(void, conv2d_half, (const HalfConvProblem&))                                   \
-  /* Whether int8 products can be summed in that many bits: see Int8Weights. */         \
-  KERNEL(bool, sums_bytes_in, (int bits))                                               \
-  /* Packs the weights and plans each layer, in memory taken from the storage. */       \
-  KERNEL(const PreparedNetwork*, prepare_network, (const NetworkLayers&, Storage&))     \
-  KERNEL(void, run_network, (const NetworkProblem&))                                    \
-  /* Writes RGBX words [rows, columns]. */                                              \
-  KERNEL(void, resample, (const Pixels&, const Resampling&, uint32_t* to, int threads)) \
-  /* Returns the faces, best first, in memory taken from the scratch. */                \
+#define FACEDET_OTHER_KERNELS(KERNEL)                                                          \
+  KERNEL(void, conv2d_half, (const HalfConvProblem&))                                          \
+  /* Whether int8 products can be summed in that many bits: see Int8Weights. */                \
+  KERNEL(bool, sums_bytes_in, (int bits))                                                      \
+  /* Packs the weights and plans each layer, in memory taken from the storage. */              \
+  KERNEL(const PreparedNetwork*, prepare_image_network, (const NetworkLayers&, Storage&))      \
+  KERNEL(void, run_image_network, (const ImageProblem&))                                       \
+  KERNEL(const PreparedNetwork*, prepare_tensor_network, (const NetworkLayers&, Storage&))     \
+  /* Packs weights on their first use, so only one thread at a time may plan for a network. */ \
+  KERNEL(const TensorPlan*, plan_tensor_network, (const TensorProblem&, Storage&, Scratch&))   \
+  KERNEL(void, run_tensor_network, (const TensorPlan*))                                        \
+  /* Writes RGBX words [rows, columns]. */                                                     \
+  KERNEL(void, resample, (const Pixels&, const Resampling&, uint32_t* to, int threads))        \
+  /* Returns the faces, best first, in memory taken from the scratch. */                       \
   KERNEL(Faces, find_faces, (const FacesProblem&, Scratch&))

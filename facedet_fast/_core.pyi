@@ -114,29 +114,87 @@ def pool2d(
     /,
 ) -> None: ...
 
+_Pair = tuple[int, int]  # for rows, and for columns
+_Floats = NDArray[np.float32]
+
+# Layers read earlier ones, by position. `padding` is that before the input.
 class Layer:
     @staticmethod
-    def max_pool(
-        *, input: int | None, channels: int, kernel: int, stride: int, padding: int, is_output: bool
-    ) -> Layer: ...
+    def input(channels: int) -> Layer: ...
     @staticmethod
     def conv(
         *,
-        input: int | None,  # an earlier layer, or None for the image as RGBX
+        input: int | None,  # None for the image as RGBX
         channels: int,
-        kernel: int,
-        stride: int,
-        padding: int,
-        is_output: bool,
-        residual: int | None,
-        upsample_residual: bool,
-        relu: bool,
-        weight: NDArray[np.float32] | NDArray[np.int8],  # [channels,kernel,kernel,inputs]
-        bias: NDArray[np.float32],
-        scale: NDArray[np.float32] | None = None,  # this and the rest are for int8
-        residual_scale: NDArray[np.float32] | None = None,
+        kernel: _Pair,
+        stride: _Pair,
+        padding: _Pair,
+        dilation: _Pair = (1, 1),
+        groups: int = 1,
+        weight: _Floats | NDArray[np.int8],  # [channels,*kernel,inputs of a group]
+        bias: _Floats | None,
+        activation: int = 0,
+        slope: float = 0.01,
+        residual: int | None = None,
+        residual_after_activation: bool = False,
+        upsample_residual: bool = False,
+        scale: _Floats | None = None,  # this and the next two are for int8
+        residual_scale: _Floats | None = None,
         factors: NDArray[np.int16] | None = None,  # [runs,channels rounded up to 8,2]
+        is_output: bool,
     ) -> Layer: ...
+    @staticmethod
+    def max_pool(
+        *,
+        input: int | None,
+        channels: int,
+        kernel: _Pair,
+        stride: _Pair,
+        padding: _Pair,
+        is_output: bool,
+    ) -> Layer: ...
+    @staticmethod
+    def average_pool(
+        *,
+        input: int,
+        channels: int,
+        kernel: _Pair,
+        stride: _Pair,
+        padding: _Pair,
+        count_padding: bool,
+        is_output: bool,
+    ) -> Layer: ...
+    @staticmethod
+    def global_average_pool(*, input: int, channels: int, is_output: bool) -> Layer: ...
+    @staticmethod
+    def affine(
+        *,
+        input: int,
+        channels: int,
+        scale: _Floats | None = None,
+        bias: _Floats | None = None,
+        activation: int = 0,
+        slope: float = 0.01,
+        residual: int | None = None,
+        is_output: bool,
+    ) -> Layer: ...
+    @staticmethod
+    def scale_channels(*, input: int, gate: int, channels: int, is_output: bool) -> Layer: ...
+    @staticmethod
+    def gather_channels(*, parts: Sequence[tuple[int, int, int]], is_output: bool) -> Layer: ...
+    @staticmethod
+    def permute_channels(*, input: int, order: NDArray[np.int32], is_output: bool) -> Layer: ...
+    @staticmethod
+    def upsample(*, input: int, channels: int, factor: _Pair, is_output: bool) -> Layer: ...
+
+class Sizes: ...
+
+class TensorNetwork:
+    def __init__(self, *, layers: Sequence[Layer]) -> None: ...
+    def sizes(self, *, rows: Sequence[int], columns: Sequence[int]) -> Sizes: ...
+    def run(
+        self, inputs: Sequence[object], outputs: Sequence[object], sizes: Sizes, threads: int, /
+    ) -> None: ...
 
 class Level:
     def __init__(

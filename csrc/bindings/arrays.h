@@ -16,7 +16,9 @@ namespace py = pybind11;
 void bind_tensors(py::module_& module);
 void bind_boxes(py::module_& module);
 void bind_conv(py::module_& module);
-void bind_graph(py::module_& module);
+void bind_layers(py::module_& module);
+void bind_image_network(py::module_& module);
+void bind_tensor_network(py::module_& module);
 void bind_detector(py::module_& module);
 
 inline void require(bool condition) {

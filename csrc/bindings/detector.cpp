@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "bindings/graph.h"
+#include "bindings/image_network.h"
 
 namespace facedet {
 namespace {

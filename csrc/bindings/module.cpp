@@ -7,7 +7,9 @@ PYBIND11_MODULE(_core, module) {
   bind_tensors(module);
   bind_boxes(module);
   bind_conv(module);
-  bind_graph(module);
+  bind_layers(module);
+  bind_image_network(module);
+  bind_tensor_network(module);
   bind_detector(module);
 
   module.def("instruction_sets", [] {

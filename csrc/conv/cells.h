@@ -105,29 +105,38 @@ struct Points {
   float** rows;
 };
 
-// Transforms some of the channels in a patch that has a tap for each of a cell's pixels.
+struct Position {
+  Index image, row, column;
+};
+
+// Calls visit(nth, position, pixels) for each cell of a patch that has a tap for each of a cell's
+// Side x Side pixels.
+template <int Side, class Visit>
+FACEDET_INLINE void for_each_cell(const Patch<float>& patch, const Tile& tile, Visit visit) {
+  Index nth = 0;
+  for_each_position(tile, [&](Index image, Index row, Index column) {
+    const float* pixels[Side * Side];
+    for (int i = 0; i < Side * Side; ++i) pixels[i] = patch.indirection[i * patch.pitch + nth];
+    visit(nth++, Position{image, row, column}, pixels);
+  });
+}
+
 template <class Transform>
-void transform_patch(const Patch<float>& patch, Index cells, Range channels, const Points& to) {
+void transform_cell(const float* const* pixels, Range channels, float* points, Index pitch) {
   constexpr int kSide = Transform::kIn;
-  for (Index cell = 0; cell < cells; ++cell) {
-    const float* taps[kSide * kSide];
-    for (int i = 0; i < kSide * kSide; ++i) {
-      taps[i] = patch.indirection[i * patch.pitch + cell] + channels.first;
-    }
-    for (Index c = 0; c < channels.count; c += kStep) {
-      const int lanes = lanes_before<float>(channels.count, c);
-      float* point = to.rows[cell] + c;
-      transform<Transform>(
-          [&](int y, int x) {
-            const float* from = taps[kSide * y + x] + c;
-            if (x >= kSide - kCell) __builtin_prefetch(from + kCellsAhead * kCell * channels.count);
-            return load_first(from, lanes);
-          },
-          [&, pitch = to.pitch](int, int, V value) {
-            store(point, value);
-            point += pitch;
-          });
-    }
+  for (Index c = 0; c < channels.count; c += kStep) {
+    const int lanes = lanes_before<float>(channels.count, c);
+    float* point = points + c;
+    transform<Transform>(
+        [&, first = channels.first + c](int y, int x) {
+          const float* from = pixels[kSide * y + x] + first;
+          if (x >= kSide - kCell) __builtin_prefetch(from + kCellsAhead * kCell * channels.count);
+          return load_first(from, lanes);
+        },
+        [&](int, int, V value) {
+          store(point, value);
+          point += pitch;
+        });
   }
 }
 
@@ -139,22 +148,24 @@ inline PatchSource<float> cell_source(const ConvProblem<float>& problem) {
   return source;
 }
 
-// The transformed input of a tile, in memory taken from `scratch`. inspect(patch) sees it as it
-// was.
+// The transformed input of a tile, in memory taken from `scratch`. inspect(position, pixels) sees
+// each cell while it is in the L1 cache.
 template <class Inspect>
 Points transform_inputs(Scratch& scratch, const ConvProblem<float>& problem, const Tile& tile,
                         Range channels, Inspect inspect) {
   const Points points(scratch, tile.pixels(), round_up(channels.count, kStep));
   Scratch staging;
   const Patch<float> patch(staging, cell_source(problem), tile, channels);
-  transform_patch<InputTransform>(patch, tile.pixels(), {0, channels.count}, points);
-  inspect(patch);
+  for_each_cell<kSpan>(patch, tile, [&](Index nth, Position cell, const float* const* pixels) {
+    transform_cell<InputTransform>(pixels, {0, channels.count}, points.rows[nth], points.pitch);
+    inspect(cell, pixels);
+  });
   return points;
 }
 
 inline Points transform_inputs(Scratch& scratch, const ConvProblem<float>& problem,
                                const Tile& tile, Range channels) {
-  return transform_inputs(scratch, problem, tile, channels, [](const Patch<float>&) {});
+  return transform_inputs(scratch, problem, tile, channels, [](Position, const float* const*) {});
 }
 
 inline Tile pixels_of(const Tile& cells, const Image<float>& output) {

@@ -26,14 +26,16 @@ const uint8_t* const* residual_pointers(Scratch& scratch, const Int8Residual& re
 Int8Conv::Int8Conv(Storage& storage, const Layer& layer, int sum_bits)
     : layer_(layer),
       sum_bits_(sum_bits),
-      filter_bytes_(layer.kernel * layer.kernel * layer.int8.weight.size[3]),
-      panels_({1, layer.channels, layer.int8.weight.size[3] / kBytesInWord, layer.kernel,
-               layer.kernel}),
+      filter_bytes_(layer.rows.kernel * layer.columns.kernel * layer.int8.weight.size[3]),
+      panels_({1, layer.channels, layer.int8.weight.size[3] / kBytesInWord, layer.rows.kernel,
+               layer.columns.kernel}),
       source_(),
       packed_(storage.take<int8_t>(panels_.count * panels_.max_pitch * filter_bytes_)) {
-  source_.rows = source_.columns = {layer.stride, -layer.padding, 1, nullptr};
-  source_.tap_rows = source_.tap_columns = layer.kernel;
-  source_.merged = layer.padding == 0;  // each row of taps is then one run of the input
+  source_.rows = axis_of(layer.rows);
+  source_.columns = axis_of(layer.columns);
+  source_.tap_rows = layer.rows.kernel;
+  source_.tap_columns = layer.columns.kernel;
+  source_.merged = layer.columns.padding == 0;  // each row of taps is then one run of the input
   max_tile_pixels_ = source_.cached_tile_pixels(layer.int8.weight.size[3], panels_.max_pitch);
   for (Index nth = 0; nth < panels_.count; ++nth) {
     pack(panels_[nth], packed_ + nth * panels_.max_pitch * filter_bytes_);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv/patch.h"
+#include "graph/problems.h"
 #include "storage.h"
 
 namespace facedet::FACEDET_ISA {

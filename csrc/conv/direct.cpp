@@ -1,5 +1,6 @@
 #include "conv/direct.h"
 
+#include "conv/activation.h"
 #include "conv/target.h"
 
 namespace facedet::FACEDET_ISA {
@@ -75,22 +76,24 @@ void DirectConv<T>::run(const ConvProblem<T>& problem) {
 }
 
 template <class T>
-void DirectConv<T>::run(const ConvProblem<T>& problem, const Tile* tiles, Index count) {
+void DirectConv<T>::run(const ConvProblem<T>& problem, const Tile* tiles, Index count,
+                        Range some_panels) {
   Index pixels = 0;
   for (Index i = 0; i < count; ++i) pixels += tiles[i].pixels();
   const int threads = threads_for(problem, pixels);
-  const Index panel_parts = min(ceil_div(threads, count), panels_.count);
+  const Index panel_parts = min(ceil_div(threads, count), some_panels.count);
   Scratch shared;
   if (count > 1) blocks_.pack_all(shared, threads, packer());
   parallel_tasks(threads, count * panel_parts, [&](Index task) {
-    compute(problem, tiles[task % count], part_of(panels_.count, panel_parts, task / count));
+    const Range part = part_of(some_panels.count, panel_parts, task / count);
+    compute(problem, tiles[task % count], {some_panels.first + part.first, part.count});
   });
 }
 
 template <class T>
-void DirectConv<T>::run_alone(const ConvProblem<T>& problem) const {
+void DirectConv<T>::run_alone(const ConvProblem<T>& problem, Range some_panels) const {
   for_each_tile(problem.output, max_tile_pixels_,
-                [&](const Tile& tile) { compute(problem, tile, {0, panels_.count}); });
+                [&](const Tile& tile) { compute(problem, tile, some_panels); });
 }
 
 template <class T>
@@ -144,9 +147,10 @@ void DirectConv<T>::compute_on_one_patch(const ConvProblem<T>& problem,
       params.depth = inputs.count * panels_.taps / params.segments;
       params.a_offset = panel.inputs.first - channels.first + inputs.first;
       params.b = blocks_.fetch(nth, block, buffer, packer());
-      params.accumulate = block > 0;
+      params.accumulate = block > 0 || problem.residual;
+      params.addend_offset = block == 0 && problem.residual ? residual_offset(problem) : 0;
       params.bias = block == 0 && problem.bias ? problem.bias + panel.outputs.first : nullptr;
-      params.activation = block == blocks_.count - 1 ? problem.activation : Activation::kNone;
+      params.activation = block == blocks_.count - 1 ? problem.activation : Activation{};
       gemm(params);
     }
     target.deliver(panel);

@@ -19,8 +19,8 @@ class DirectConv {
 
   void run(const ConvProblem<T>& problem);
   // Computes only these tiles of the output, which must not exceed `max_tile_pixels`.
-  void run(const ConvProblem<T>& problem, const Tile* tiles, Index count);
-  void run_alone(const ConvProblem<T>& problem) const;
+  void run(const ConvProblem<T>& problem, const Tile* tiles, Index count, Range some_panels);
+  void run_alone(const ConvProblem<T>& problem, Range some_panels) const;
 
   Index max_tile_pixels() const { return max_tile_pixels_; }
 

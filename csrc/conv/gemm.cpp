@@ -76,8 +76,8 @@ struct MicroKernel {
       }
 
       const Clamp<T> activate(p.activation);
-      const bool accumulate = p.accumulate, plain = p.activation == Activation::kNone;
-      const Index c_offset = p.c_offset;
+      const bool accumulate = p.accumulate, plain = p.activation.kind == Activation::kNone;
+      const Index c_offset = p.c_offset, addend_offset = p.addend_offset;
       T* const* rows = p.c + first;
       FACEDET_UNROLL
       for (int i = 0; i < Rows; ++i) {
@@ -85,7 +85,7 @@ struct MicroKernel {
         T* c = rows[i] + c_offset;
         if (accumulate) {
           FACEDET_UNROLL
-          for (int v = 0; v < Vectors; ++v) sums[i][v] += load_part(c, v, true);
+          for (int v = 0; v < Vectors; ++v) sums[i][v] += load_part(c + addend_offset, v, true);
         }
         if (!plain) {
           FACEDET_UNROLL

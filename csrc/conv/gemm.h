@@ -28,8 +28,9 @@ struct GemmParams {
 
   const T* padding = nullptr;  // zeros: a segment that points only here is skipped
   const T* bias = nullptr;
-  bool accumulate = false;  // add what c holds before the activation
-  Activation activation = Activation::kNone;
+  bool accumulate = false;  // add what lies `addend_offset` past c, before the activation
+  Index addend_offset = 0;
+  Activation activation;
   int group_size = 1, first_member = 0;
 };
 

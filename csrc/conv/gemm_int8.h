@@ -2,6 +2,7 @@
 #pragma once
 
 #include "conv/register_tiles.h"
+#include "graph/problems.h"
 
 namespace facedet::FACEDET_ISA {
 

@@ -50,6 +50,11 @@ class Panels {
     return {outputs, lanewise() ? outputs : group_inputs, int(round_up(outputs.count, kStep))};
   }
 
+  Range outputs_of(Range panels) const {
+    const Index first = (*this)[panels.first].outputs.first;
+    return {first, (*this)[panels.end() - 1].outputs.end() - first};
+  }
+
   Range inputs_of(Range panels) const {
     const Index first = (*this)[panels.first].inputs.first;
     const Range last = (*this)[panels.first + panels.count - 1].inputs;

@@ -7,7 +7,7 @@
 
 namespace facedet::FACEDET_ISA {
 
-class WinogradGuard;
+class ChannelTrust;
 
 // A layer's plan, for any images. Its results are not checked.
 class WinogradConv {
@@ -17,21 +17,39 @@ class WinogradConv {
   // Transforms the weights for good, for `run_alone`.
   WinogradConv(const ConvProblem<float>& problem, Storage& storage);
 
-  void run_alone(const ConvProblem<float>& problem) const;
+  void run_alone(const ConvProblem<float>& problem, Range some_panels) const;
 
-  // `guard` may be null. Otherwise it measures the weights as they are transformed.
-  void transform_all_weights(Scratch& scratch, int threads, const WinogradGuard* guard);
-  // Returns whether every result is finite. `guard` is as above, if that was not called.
+  // `trust` may be null. Otherwise it measures the weights as they are transformed.
+  template <class Memory>
+  void transform_all_weights(Memory& memory, int threads, const ChannelTrust* trust);
+  // Returns whether every result is finite. `trust` is as above, if that was not called.
   bool compute(const ConvProblem<float>& problem, const cells::Points& inputs, const Tile& tile,
-               Range some_panels, const WinogradGuard* guard) const;
+               Range some_panels, const ChannelTrust* trust) const;
+
+  const Panels<float>& panels() const { return panels_; }
+  Index max_tile_cells() const { return max_tile_cells_; }
 
  private:
-  auto transformer(const WinogradGuard* guard) const;
+  auto transformer(const ChannelTrust* trust) const;
 
   View<float, 5> weight_;
   Panels<float> panels_;
   WeightBlocks<float> blocks_;
   Index max_tile_cells_;
+};
+
+// The same plan, which sums directly the cells that WinogradGuard finds unsafe.
+class GuardedWinogradConv {
+ public:
+  GuardedWinogradConv(const ConvProblem<float>& problem, Storage& storage);
+
+  // If not, it must not be run.
+  bool trusts_its_weights() const { return trust_; }
+  void run_alone(const ConvProblem<float>& problem, Range some_panels) const;
+
+ private:
+  WinogradConv layer_;
+  float* trust_ = nullptr;
 };
 
 bool winograd_pays(const ConvProblem<float>& problem);

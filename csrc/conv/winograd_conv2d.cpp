@@ -2,6 +2,7 @@
 #include "conv/direct.h"
 #include "conv/winograd.h"
 #include "conv/winograd_guard.h"
+#include "conv/winograd_trust.h"
 
 namespace facedet::FACEDET_ISA {
 namespace {
@@ -24,7 +25,7 @@ void for_each_unsafe_run(const Image<float>& output, const WinogradGuard& guard,
       for (Index first = 0; first < columns;) {
         const Index limit = min(first + max_cells, columns);
         Index end = first;
-        while (end < limit && guard.is_unsafe(image, row, end)) ++end;
+        while (end < limit && guard.is_unsafe({image, row, end})) ++end;
         if (end > first) visit(pixels_of({{image, 1}, {row, 1}, {first, end - first}}, output));
         first = max(end, first + 1);
       }
@@ -33,7 +34,8 @@ void for_each_unsafe_run(const Image<float>& output, const WinogradGuard& guard,
 }
 
 // False if so many are unsafe that the whole output is better summed directly.
-bool sum_unsafe_cells(const ConvProblem<float>& problem, const WinogradGuard& guard) {
+bool sum_unsafe_cells(const ConvProblem<float>& problem, const WinogradGuard& guard,
+                      Range some_panels) {
   DirectConv<float> direct(problem);
   const Index max_cells = max<Index>(direct.max_tile_pixels() / (kCell * kCell), 1);
   Index count = 0, pixels = 0;
@@ -46,7 +48,25 @@ bool sum_unsafe_cells(const ConvProblem<float>& problem, const WinogradGuard& gu
   Scratch scratch;
   Tile *runs = scratch.take<Tile>(count), *next = runs;
   for_each_unsafe_run(problem.output, guard, max_cells, [&](const Tile& run) { *next++ = run; });
-  direct.run(problem, runs, count);
+  direct.run(problem, runs, count, some_panels);
+  return true;
+}
+
+// Returns whether its results are finite. A tile of mostly unsafe cells is left to direct sums.
+bool compute_guarded(const WinogradConv& layer, const ConvProblem<float>& problem,
+                     const WinogradGuard& guard, const Tile& tile, Range some_panels) {
+  const Range channels = layer.panels().inputs_of(some_panels);
+  Scratch scratch;
+  Index unsafe = 0;
+  const auto check = [&](Position cell, const float* const* pixels) {
+    unsafe += !guard.check(cell, pixels, channels);
+  };
+  const Points inputs = transform_inputs(scratch, problem, tile, channels, check);
+  if (unsafe <= kHopelessShare * tile.pixels()) {
+    return layer.compute(problem, inputs, tile, some_panels, nullptr);
+  }
+  for_each_position(
+      tile, [&](Index image, Index row, Index column) { guard.mark_unsafe({image, row, column}); });
   return true;
 }
 
@@ -63,15 +83,32 @@ class Call {
 
   bool run() {
     if (!has_fresh_weights_) layer_.transform_all_weights(shared_, threads_, nullptr);
-    parallel_tasks(threads_, tiling_.tasks(), [&](Index task) { compute(task, nullptr, nullptr); });
-    return is_finite_;
+    return compute_unguarded(nullptr);
   }
 
   // Cells can be checked only once all the weights are measured.
   bool run_guarded() {
-    const WinogradGuard guard(shared_, problem_, panels_);
-    const bool is_worthwhile = has_fresh_weights_ ? check_after(guard) : check_before(guard);
-    return is_worthwhile && is_finite_ && sum_unsafe_cells(problem_, guard);
+    const ChannelTrust channel_trust(shared_, problem_.weight);
+    if (has_fresh_weights_) {
+      if (!compute_unguarded(&channel_trust)) return false;
+    } else {
+      layer_.transform_all_weights(shared_, threads_, &channel_trust);
+      const double kernels = double(panels_.count) * panels_.packed_size / 9;
+      parallel_tasks(threads_worth(threads_, kernels / kStep), panels_.count,
+                     [&](Index panel) { channel_trust.weigh_panel(panel); });
+    }
+    const float* trust = channel_trust.weigh_layer();
+    if (!trust) return false;
+    const WinogradGuard guard(shared_, problem_, trust);
+    const auto compute = [&](const Tile& tile, Range some_panels, bool) {
+      return compute_guarded(layer_, problem_, guard, tile, some_panels);
+    };
+    if (has_fresh_weights_) {
+      check_cells(guard);
+    } else if (!all_tasks(compute)) {
+      return false;
+    }
+    return sum_unsafe_cells(problem_, guard, {0, panels_.count});
   }
 
  private:
@@ -89,50 +126,42 @@ class Call {
     return cell_tiling(problem_.output, max_cells, panels_.count, threads_, many_weights);
   }
 
-  bool check_before(const WinogradGuard& guard) {
-    layer_.transform_all_weights(shared_, threads_, &guard);
-    const double kernels = double(panels_.count) * panels_.packed_size / 9;
-    parallel_tasks(threads_worth(threads_, kernels / 4), panels_.count,
-                   [&](Index panel) { guard.weigh_panel(panel); });
-    if (!guard.weigh_layer()) return false;
-    parallel_tasks(threads_, tiling_.tasks(), [&](Index task) { compute(task, &guard, nullptr); });
-    return true;
+  // Whether compute(tile, panels, whether it is the first tile) is true for every task.
+  template <class Compute>
+  bool all_tasks(Compute compute) const {
+    bool all = true;
+    parallel_tasks(threads_, tiling_.tasks(), [&](Index task) {
+      if (!compute(tiling_.tile_of(task), tiling_.panels_of(task), task % tiling_.tiles() == 0)) {
+        __atomic_store_n(&all, false, __ATOMIC_RELAXED);
+      }
+    });
+    return all;
   }
 
-  bool check_after(const WinogradGuard& guard) {
-    parallel_tasks(threads_, tiling_.tasks(), [&](Index task) {
-      const bool is_first_tile = task % tiling_.tiles() == 0;
-      compute(task, nullptr, is_first_tile ? &guard : nullptr);
+  // Returns whether the results are finite. `trust`, if not null, measures the fresh weights.
+  bool compute_unguarded(const ChannelTrust* trust) const {
+    return all_tasks([&](const Tile& tile, Range some_panels, bool is_first_tile) {
+      Scratch scratch;
+      const Points inputs =
+          transform_inputs(scratch, problem_, tile, panels_.inputs_of(some_panels));
+      return layer_.compute(problem_, inputs, tile, some_panels, is_first_tile ? trust : nullptr);
     });
-    if (!guard.weigh_layer()) return false;
+  }
+
+  void check_cells(const WinogradGuard& guard) const {
     const Range channels{0, problem_.input.size[kChannel]};
-    const Index count = cell_count(problem_.output);
-    const int threads = threads_worth(threads_, 4.0 * kPoints * count * channels.count / kStep);
+    const double vectors = double(kPoints) * cell_count(problem_.output) * channels.count / kStep;
+    const int threads = threads_worth(threads_, 3 * vectors);
     const Tiling tiling =
         cell_tiling(problem_.output, most_tile_cells(channels.count), 1, threads, false);
     parallel_tasks(threads, tiling.tasks(), [&](Index task) {
       Scratch scratch;
       const Tile tile = tiling.tile_of(task);
-      guard.check_cells(Patch<float>(scratch, cell_source(problem_), tile, channels), tile,
-                        channels);
+      const Patch<float> patch(scratch, cell_source(problem_), tile, channels);
+      for_each_cell<kSpan>(patch, tile, [&](Index, Position cell, const float* const* pixels) {
+        guard.check(cell, pixels, channels);
+      });
     });
-    return true;
-  }
-
-  // Either guard may be null.
-  void compute(Index task, const WinogradGuard* cell_guard, const WinogradGuard* weight_guard) {
-    const Tile tile = tiling_.tile_of(task);
-    const Range some_panels = tiling_.panels_of(task), channels = panels_.inputs_of(some_panels);
-    Scratch scratch;
-    Index unsafe = 0;
-    const Points inputs =
-        transform_inputs(scratch, problem_, tile, channels, [&](const Patch<float>& patch) {
-          if (cell_guard) unsafe = cell_guard->check_cells(patch, tile, channels);
-        });
-    if (unsafe > kHopelessShare * tile.pixels()) return cell_guard->mark_unsafe(tile);
-    if (!layer_.compute(problem_, inputs, tile, some_panels, weight_guard)) {
-      __atomic_store_n(&is_finite_, false, __ATOMIC_RELAXED);
-    }
   }
 
   const ConvProblem<float>& problem_;
@@ -142,10 +171,34 @@ class Call {
   const bool has_fresh_weights_;
   WinogradConv layer_;
   Scratch shared_;
-  bool is_finite_ = true;
 };
 
 }  // namespace
+
+GuardedWinogradConv::GuardedWinogradConv(const ConvProblem<float>& problem, Storage& storage)
+    : layer_(problem.weight, kBlockInputs) {
+  Scratch scratch;
+  const ChannelTrust channel_trust(scratch, problem.weight);
+  layer_.transform_all_weights(storage, 1, &channel_trust);
+  for (Index panel = 0; panel < layer_.panels().count; ++panel) channel_trust.weigh_panel(panel);
+  if (const float* trust = channel_trust.weigh_layer()) {
+    trust_ = storage.take<float>(channel_trust.size());
+    __builtin_memcpy(trust_, trust, channel_trust.size() * sizeof(float));
+  }
+}
+
+void GuardedWinogradConv::run_alone(const ConvProblem<float>& problem, Range some_panels) const {
+  Scratch scratch;
+  const WinogradGuard guard(scratch, problem, trust_);
+  bool is_finite = true;
+  const auto compute_tile = [&](const Tile& tile) {
+    is_finite &= compute_guarded(layer_, problem, guard, tile, some_panels);
+  };
+  for_each_tile(problem.output, layer_.max_tile_cells(), compute_tile, kCell);
+  if (!is_finite || !sum_unsafe_cells(problem, guard, some_panels)) {
+    DirectConv<float>(problem).run_alone(problem, some_panels);
+  }
+}
 
 bool winograd_pays(const ConvProblem<float>& problem) {
   if (problem.algorithm == Algorithm::kDirect || !suits(problem)) return false;

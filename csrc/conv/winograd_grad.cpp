@@ -63,7 +63,10 @@ class WinogradGradient {
       const Panel panel = panels_[nth];
       Scratch for_panel;
       const Points gradient(for_panel, cells, panel.pitch);
-      transform_patch<Evaluation<kCell>>(patch, cells, panel.outputs, gradient);
+      for_each_cell<kCell>(patch, tile, [&](Index cell, Position, const float* const* pixels) {
+        transform_cell<Evaluation<kCell>>(pixels, panel.outputs, gradient.rows[cell],
+                                          gradient.pitch);
+      });
       for (Index i = 0; i < inputs_; ++i)
         rows[i] = sums + nth * panel_size_ + i * panels_.max_pitch;
       GemmParams<float> params;

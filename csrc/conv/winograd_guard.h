@@ -10,42 +10,26 @@
 
 namespace facedet::FACEDET_ISA {
 
+using cells::Position;
+
 class WinogradGuard {
  public:
-  // `measure_kernels` takes input channels in runs of this many.
-  static constexpr Index kInputRun = 16;
+  // `trust` is from ChannelTrust::weigh_layer.
+  WinogradGuard(Scratch& scratch, const ConvProblem<float>& problem, const float* trust);
 
-  WinogradGuard(Scratch& scratch, const ConvProblem<float>& problem, const Panels<float>& panels);
-
-  // First, each run of kernels is measured, as `packed` [tap][input][lane] for a vector of filters.
-  void measure_kernels(Index panel, int lane, Range inputs, const float* packed) const;
-  // Then each panel is weighed.
-  void weigh_panel(Index panel) const;
-  // Then the whole layer is. False if no cell that holds any input could be safe.
-  bool weigh_layer() const;
-
-  // Then the cells are checked, in a patch that has `channels`. Returns how many are unsafe.
-  Index check_cells(const Patch<float>& patch, const Tile& tile, Range channels) const;
-  void mark_unsafe(const Tile& tile) const;
-
-  bool is_unsafe(Index image, Index row, Index column) const {
-    return unsafe_[(image * cell_rows_ + row) * cell_columns_ + column];
-  }
+  // Marks the cell if it is unsafe. `pixels` are those of its patch, and point at `channels`.
+  bool check(Position cell, const float* const* pixels, Range channels) const;
+  void mark_unsafe(Position cell) const;
+  bool is_unsafe(Position cell) const { return *flag_of(cell); }
 
  private:
-  void mark_unsafe(Index image, Index row, Index column) const;
+  bool* flag_of(Position cell) const {
+    return unsafe_ + (cell.image * cell_rows_ + cell.row) * cell_columns_ + cell.column;
+  }
 
-  const ConvProblem<float>& problem_;
-  const Panels<float>& panels_;
-  Index inputs_, input_pitch_, runs_, cell_rows_, cell_columns_;
-  // [panel][input][lane]: the sum of a kernel's |taps|, negated if one of them is as good as
-  // absent.
-  float* kernel_sums_;
-  float* weakest_taps_;  // [panel][run][lane]: the sum over the kernels of their least |tap|
-  // [panel][input], from 0 to 1: how much of this channel's input the panel's filters are sure to
-  // see. After `weigh_layer`, a group's first panel speaks for the group.
-  float* trust_;
-  bool* unsafe_;  // [image][row][column]
+  const float* trust_;
+  Index group_inputs_, rows_, columns_, cell_rows_, cell_columns_;
+  bool* unsafe_;
 };
 
 }  // namespace facedet::FACEDET_ISA

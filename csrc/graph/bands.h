@@ -2,34 +2,10 @@
 // later layers still need, so memory follows the image's width, and nothing is computed twice.
 #pragma once
 
-#include "conv/tiling.h"
+#include "graph/rows.h"
 #include "scratch.h"
 
 namespace facedet::FACEDET_ISA {
-
-// The output of one layer, of which rows [top, end) are held, and [begin, end) are this band's.
-struct Rows {
-  Index height, width, channels, element_bytes;
-  Index top, begin, end, capacity;
-  void* data;
-
-  Index row_bytes() const { return width * channels * element_bytes; }
-
-  template <class T>
-  T* row(Index y) const {
-    return reinterpret_cast<T*>(static_cast<char*>(data) + (y - top) * row_bytes());
-  }
-
-  template <class T>
-  Image<T> image(Range range) const {
-    return interleaved(row<T>(range.first), 1, channels, range.count, width, channels);
-  }
-
-  template <class T>
-  Image<T> held() const {
-    return image<T>({top, end - top});
-  }
-};
 
 class Bands {
  public:
@@ -42,8 +18,10 @@ class Bands {
       : image(image), network_(network), bands_(bands) {
     const int count = network.count;
     rows_ = scratch.take_zeroed<Rows>(count + 1) + 1;
+    begins_ = scratch.take_zeroed<Index>(count);
+    capacities_ = scratch.take_zeroed<Index>(count);
     const Index element_bytes = network.sum_bits ? sizeof(uint8_t) : sizeof(float);
-    rows_[kNoLayer] = {image.size[0], image.size[1], kImageChannels, element_bytes, 0, 0, 0, 0,
+    rows_[kNoLayer] = {image.size[0], image.size[1], kImageChannels, element_bytes, 0, 0, 0,
                        nullptr};
     for (int i = 0; i < count; ++i) {
       const Layer& layer = network.layers[i];
@@ -56,11 +34,11 @@ class Bands {
     for (Index band = 0; band < bands; ++band) advance_to(band);
     for (int i = 0; i < count; ++i) {
       Rows& rows = rows_[i];
-      rows.top = rows.begin = rows.end = 0;
+      rows.top = rows.end = 0;
       if (network.layers[i].is_output) {
         rows.data = (outputs++)->data;
       } else {
-        rows.data = scratch.take<char>(rows.capacity * rows.row_bytes());
+        rows.data = scratch.take<char>(capacities_[i] * rows.row_bytes());
       }
     }
   }
@@ -74,18 +52,22 @@ class Bands {
       Rows& rows = rows_[i];
       Index end = rows.height;
       if (band < bands_ - 1) {
-        const Index reach = rows_[layer.input].end + layer.padding - layer.kernel;
-        end = min(end, reach < 0 ? 0 : reach / layer.stride + 1);
+        const Index reach = rows_[layer.input].end + layer.rows.padding - layer.rows.kernel;
+        end = min(end, reach < 0 ? 0 : reach / layer.rows.stride + 1);
         if (layer.residual >= 0) end = min(end, rows_[layer.residual].end << layer.residual_shift);
         end -= end % kAlignedRows;
       }
-      rows.begin = rows.end;
+      begins_[i] = rows.end;
       rows.end = end;
-      rows.capacity = max(rows.capacity, end - rows.top);
+      capacities_[i] = max(capacities_[i], end - rows.top);
     }
   }
 
   const Rows& operator[](int layer) const { return rows_[layer]; }
+
+  const Rows* values() const { return rows_; }
+  // The rows that this band adds.
+  Range new_rows(int layer) const { return {begins_[layer], rows_[layer].end - begins_[layer]}; }
 
   const Pixels image;
 
@@ -96,19 +78,17 @@ class Bands {
     Index needed = rows.end;
     for (int i = source + 1; i < network_.count; ++i) {
       const Layer& layer = network_.layers[i];
-      if (layer.input == source) needed = min(needed, rows_[i].end * layer.stride - layer.padding);
+      if (layer.input == source)
+        needed = min(needed, rows_[i].end * layer.rows.stride - layer.rows.padding);
       if (layer.residual == source) needed = min(needed, rows_[i].end >> layer.residual_shift);
     }
-    if (needed <= rows.top) return;
-    if (rows.data) {
-      __builtin_memmove(rows.data, rows.row<char>(needed), (rows.end - needed) * rows.row_bytes());
-    }
-    rows.top = needed;
+    rows.drop_rows_before(needed);
   }
 
   const NetworkLayers& network_;
   Index bands_;
   Rows* rows_;  // the image's are at kNoLayer, just before the first
+  Index *begins_, *capacities_;
 };
 
 }  // namespace facedet::FACEDET_ISA

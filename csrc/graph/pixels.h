@@ -1,6 +1,7 @@
 // Reads an image of any layout as RGBX words.
 #pragma once
 
+#include "graph/problems.h"
 #include "simd.h"
 
 namespace facedet::FACEDET_ISA {

@@ -97,9 +97,9 @@ def _native_layers(plan: Plan, sum_bits: int) -> list[_core.Layer]:
         fields: dict[str, Any] = {
             "input": position.get(node.input),
             "channels": graph.grids[node.name].channels,
-            "kernel": node.kernel,
-            "stride": node.stride,
-            "padding": padding_of(node),
+            "kernel": (node.kernel, node.kernel),
+            "stride": (node.stride, node.stride),
+            "padding": (padding_of(node), padding_of(node)),
             "is_output": node.name in graph.outputs,
         }
         if not isinstance(node, Conv):
@@ -113,7 +113,7 @@ def _native_layers(plan: Plan, sum_bits: int) -> list[_core.Layer]:
             _core.Layer.conv(
                 residual=position[node.residual] if node.residual else None,
                 upsample_residual=graph.residual_zoom(node) == 2,
-                relu=node.activation == "relu",
+                activation=int(node.activation == "relu"),
                 **fields,
             )
         )

@@ -257,13 +257,13 @@ def test_whatever_sizes_python_claims_the_core_runs_or_refuses_them(run_cpu, dat
     ("change", "message"),
     [
         ({"input": 0}, "layer 0 does not convolve the image"),
-        ({"residual": 0}, "layer 0 adds no earlier layer's features"),
+        ({"residual": 0}, "layer 0 reads no earlier layer"),
         ({"weight": np.zeros((2, 1, 1, 3), np.float32)}, "layer 0 does not fit its input's"),
         ({"weight": np.zeros((2, 1, 1, 4), np.int8)}, "wrong form"),
         ({"weight": np.zeros((2, 1, 1, 4), np.int8), "scale": np.ones(2, "f")}, "no float32"),
         ({"bias": np.zeros(1, np.float32)}, "wrong form"),
-        ({"kernel": 3}, "wrong form"),
-        ({"stride": 0}, "wrong form"),
+        ({"kernel": (3, 3)}, "wrong form"),
+        ({"stride": (0, 1)}, "wrong form"),
     ],
 )
 def test_the_core_refuses_a_layer_that_would_reach_other_memory(change, message):
@@ -271,8 +271,8 @@ def test_the_core_refuses_a_layer_that_would_reach_other_memory(change, message)
         layers = [_core.Layer.conv(**fields)]
         return _core.Network(layers=layers, sum_bits=0, input_scale=1, input_offset=0)
 
-    fields = {"input": None, "channels": 2, "kernel": 1, "stride": 1, "padding": 0}
-    fields |= {"is_output": True, "residual": None, "upsample_residual": False, "relu": False}
+    fields = {"input": None, "channels": 2, "kernel": (1, 1), "stride": (1, 1), "padding": (0, 0)}
+    fields |= {"is_output": True, "residual": None, "upsample_residual": False}
     fields |= {"weight": np.zeros((2, 1, 1, 4), np.float32), "bias": np.zeros(2, np.float32)}
     network(**fields)
     with pytest.raises(ValueError, match=message):

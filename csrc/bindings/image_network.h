@@ -1,20 +1,11 @@
-// A network as Python hands it over: its layers, and their sizes at each level of a pyramid.
+// A network that reads an image's bytes, at each level of a pyramid.
 #pragma once
 
-#include <pybind11/stl.h>
-
-#include <vector>
-
-#include "bindings/arrays.h"
+#include "bindings/layers.h"
 
 namespace facedet {
 
 Pixels pixels_of(py::handle image);
-
-struct OwnedLayer : Layer {
-  py::object arrays;  // keeps alive what the layer points to
-  Index weight_inputs;
-};
 
 struct OwnedLevel {
   Resampling resampling;

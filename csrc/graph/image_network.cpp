@@ -1,6 +1,7 @@
 // Runs a network's layers over an image pyramid.
 #include <time.h>
 
+#include "graph/bands.h"
 #include "graph/layers.h"
 #include "graph/pixels.h"
 #include "kernel_table.h"
@@ -26,19 +27,24 @@ void read_as_floats(const Network& network, const Pixels& image, Index row, uint
   }
 }
 
+void run_rows(const Network& network, const Bands& bands, int nth, const Rows& input, Range rows) {
+  const PreparedLayer& layer = *network.prepared[nth];
+  layer.run({bands.values(), bands[nth], input, {0, 1}, rows, {0, layer.slice_count}});
+}
+
 void run_first_layer(const Network& network, const Bands& bands, Range range) {
-  const Layer& layer = network.layers[0];
+  const Window& window = network.layers[0].rows;
   Rows input = bands[kNoLayer];
   const Index chunk =
-      clamp<Index>(kInputChunkBytes / (input.row_bytes() * layer.stride), 1, range.count);
+      clamp<Index>(kInputChunkBytes / (input.row_bytes() * window.stride), 1, range.count);
   Scratch scratch;
-  const Index most_rows = min((chunk - 1) * layer.stride + layer.kernel, input.height);
+  const Index most_rows = min(rows_under(window, {0, chunk}).count, input.height);
   input.data = scratch.take<char>(most_rows * input.row_bytes());
   uint32_t* words = scratch.take<uint32_t>(input.width);
   for (Index y = range.first; y < range.end(); y += chunk) {
-    const Index count = min(chunk, range.end() - y), top = y * layer.stride - layer.padding;
-    input.top = max<Index>(top, 0);
-    input.end = min(top + (count - 1) * layer.stride + layer.kernel, input.height);
+    const Range rows{y, min(chunk, range.end() - y)}, under = rows_under(window, rows);
+    input.top = max<Index>(under.first, 0);
+    input.end = min(under.end(), input.height);
     for (Index row = input.top; row < input.end; ++row) {
       if (network.sum_bits) {
         read_row(bands.image, row, input.row<uint32_t>(row));
@@ -46,45 +52,50 @@ void run_first_layer(const Network& network, const Bands& bands, Range range) {
         read_as_floats(network, bands.image, row, words, input.row<float>(row));
       }
     }
-    network.prepared[0]->run({bands[0], input, nullptr, {y, count}});
+    run_rows(network, bands, 0, input, rows);
   }
 }
 
-void run_rows(const Network& network, const Bands& bands, int nth, Range range) {
-  if (nth == 0) return run_first_layer(network, bands, range);
-  const Layer& layer = network.layers[nth];
-  const Rows* residual = layer.residual == kNoLayer ? nullptr : &bands[layer.residual];
-  network.prepared[nth]->run({bands[nth], bands[layer.input], residual, range});
-}
-
 // The band's row that starts nearest to its `pixel`th, among the multiples of `alignment`.
-Index row_near(const Rows& rows, Index pixel, Index alignment) {
-  const Index count = rows.end - rows.begin, step = alignment * rows.width;
-  if (pixel >= count * rows.width) return rows.end;
-  return rows.begin + min((max<Index>(pixel, 0) + step / 2) / step * alignment, count);
+Index row_near(Range band, Index width, Index pixel, Index alignment) {
+  if (pixel >= band.count * width) return band.end();
+  const Index step = alignment * width;
+  return band.first + min((max<Index>(pixel, 0) + step / 2) / step * alignment, band.count);
 }
 
 // Threads divide the rows of all the levels together: a small level alone is not worth sharing.
-void run_layer(const Network& network, const NetworkProblem& problem, const Bands* levels,
-               int nth) {
+void run_layer(const Network& network, const ImageProblem& problem, const Bands* levels, int nth) {
   const auto pixels_in = [&](int level) {
-    const Rows& rows = levels[level][nth];
-    return (rows.end - rows.begin) * rows.width;
+    return levels[level].new_rows(nth).count * levels[level][nth].width;
   };
   Index pixels = 0;
   for (int level = 0; level < problem.level_count; ++level) pixels += pixels_in(level);
   const int threads =
       threads_worth(problem.threads, pixels * network.prepared[nth]->cycles_per_pixel);
-  const Index alignment = network.sum_bits ? 1 : Bands::kAlignedRows;
+  const Index alignment = network.prepared[nth]->row_alignment;
   parallel_for(threads, pixels, [&](Index begin, Index end) {
     for (int level = 0; level < problem.level_count; ++level) {
-      const Index first = row_near(levels[level][nth], begin, alignment);
-      const Index count = row_near(levels[level][nth], end, alignment) - first;
-      if (count > 0) run_rows(network, levels[level], nth, {first, count});
+      const Bands& bands = levels[level];
+      const Index width = bands[nth].width;
+      const Index first = row_near(bands.new_rows(nth), width, begin, alignment);
+      const Range rows{first, row_near(bands.new_rows(nth), width, end, alignment) - first};
+      if (rows.count > 0 && nth == 0) {
+        run_first_layer(network, bands, rows);
+      } else if (rows.count > 0) {
+        run_rows(network, bands, nth, bands[network.layers[nth].input], rows);
+      }
       begin -= pixels_in(level);
       end -= pixels_in(level);
     }
   });
+}
+
+// A detector's scores need no guard, and without one they cannot depend on the threads.
+const PreparedLayer* prepare_layer(Storage& storage, const Layer& layer, int sum_bits) {
+  if (layer.kind != LayerKind::kConv) return prepare_weightless(storage, layer);
+  if (sum_bits) return prepare_int8_conv(storage, layer, sum_bits);
+  return prepare_float_conv(storage, layer,
+                            suits_winograd(layer) ? Algorithm::kWinograd : Algorithm::kDirect);
 }
 
 // Adds the time since the last lap to one of `totals`. Without them, it reads no clock.
@@ -112,7 +123,7 @@ class Stopwatch {
 
 }  // namespace
 
-const PreparedNetwork* prepare_network(const NetworkLayers& given, Storage& storage) {
+const PreparedNetwork* prepare_image_network(const NetworkLayers& given, Storage& storage) {
   const PreparedLayer** prepared = storage.take<const PreparedLayer*>(given.count);
   for (int nth = 0; nth < given.count; ++nth) {
     prepared[nth] = prepare_layer(storage, given.layers[nth], given.sum_bits);
@@ -120,7 +131,7 @@ const PreparedNetwork* prepare_network(const NetworkLayers& given, Storage& stor
   return storage.create<Network>(Network{{given}, prepared});
 }
 
-void run_network(const NetworkProblem& problem) {
+void run_image_network(const ImageProblem& problem) {
   if (problem.level_count == 0) return;
   const Network& network = *static_cast<const Network*>(problem.network);
   const Resampling& first = problem.levels[0].resampling;
