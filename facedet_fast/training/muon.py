@@ -1,9 +1,10 @@
 """Muon (Jordan et al., 2024): momentum whose singular values are all brought near one.
 
-torch's own computes in bfloat16, which takes longer than the rest of a step on a CPU that lacks it.
+torch's own takes no kernels, and computes in bfloat16 even on a CPU that has to emulate it.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -28,43 +29,52 @@ class Muon(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
+        by_height = defaultdict(list)
         for group in self.param_groups:
             for kernel in group["params"]:
                 state = self.state[kernel]
                 if not state:
                     state["momentum"] = torch.zeros_like(kernel)
-                momentum = _as_matrix(state["momentum"])
-                grad, matrix = _as_matrix(kernel.grad), _as_matrix(kernel)
-                update = grad.lerp(momentum.lerp_(grad, 1 - _MOMENTUM), _MOMENTUM)
-                rate = group["lr"] * _UPDATE_RMS * max(update.shape) ** 0.5
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                matrix.sub_(_orthogonalized(update), alpha=rate)
+                momentum = state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
+                kernel.mul_(1 - group["lr"] * group["weight_decay"])
+                matrix, update = _as_wide(kernel), _as_wide(kernel.grad.lerp(momentum, _MOMENTUM))
+                rate = group["lr"] * _UPDATE_RMS * matrix.shape[1] ** 0.5
+                by_height[len(matrix)].append((matrix, update, rate))
+        for entries in by_height.values():
+            matrices, updates, rates = zip(*entries, strict=True)
+            for matrix, update, rate in zip(matrices, _orthogonalized(updates), rates, strict=True):
+                matrix.sub_(update[:, : matrix.shape[1]], alpha=rate)
 
 
-def _as_matrix(kernel: Tensor) -> Tensor:
-    """Return a view in memory's order: the order of the columns changes nothing."""
-    return (kernel if kernel.is_contiguous() else kernel.permute(0, 2, 3, 1)).view(len(kernel), -1)
+def _as_wide(kernel: Tensor) -> Tensor:
+    """Return a view as a matrix that is no higher than wide. Its columns' order changes nothing."""
+    in_memory_order = kernel if kernel.is_contiguous() else kernel.permute(0, 2, 3, 1)
+    matrix = in_memory_order.view(len(kernel), -1)
+    return matrix.T if len(matrix) > matrix.shape[1] else matrix
 
 
-def _orthogonalized(matrix: Tensor) -> Tensor:
-    """Iterates on the small Gram matrix, and multiplies the wide one only after each run."""
-    if len(matrix) > matrix.shape[1]:
-        return _orthogonalized(matrix.T).T
-    dtype = fastest_dtype(matrix.device)
-    matrix = matrix.div_(matrix.norm().clamp_(min=1e-7)).to(dtype)
-    for iterations in _RUNS[dtype]:
-        gram = matrix @ matrix.T
+def _orthogonalized(matrices: Sequence[Tensor]) -> Tensor:
+    """Return wide matrices of one height, orthogonalised, in a batch padded with zero columns.
+
+    The iteration is on the small Gram matrices, and multiplies the wide ones only after each run.
+    """
+    first, width = matrices[0], max(matrix.shape[1] for matrix in matrices)
+    batch = first.new_zeros((len(matrices), len(first), width), dtype=fastest_dtype(first.device))
+    for padded, matrix in zip(batch, matrices, strict=True):
+        padded[:, : matrix.shape[1]] = matrix.div_(matrix.norm().clamp_(min=1e-7))
+    for iterations in _RUNS[batch.dtype]:
+        gram = batch @ batch.mT
         product = factor = _polynomial(gram)
         for _ in range(iterations - 1):
             gram = factor @ gram @ factor
             factor = _polynomial(gram)
             product = factor @ product
-        matrix = product @ matrix
-    return matrix
+        batch = product @ batch
+    return batch
 
 
 def _polynomial(gram: Tensor) -> Tensor:
     linear, cubic, quintic = _COEFFICIENTS
-    factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-    factor.diagonal().add_(linear)
+    factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+    factor.diagonal(dim1=1, dim2=2).add_(linear)
     return factor

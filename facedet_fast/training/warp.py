@@ -39,6 +39,13 @@ def warp(
     step_x, step_y = round(affine[0, 0] * 65536), round(affine[1, 0] * 65536)
     ahead_x, ahead_y = affine[0, 1] * _PREFETCHED_ROWS, affine[1, 1] * _PREFETCHED_ROWS
     ahead = round(ahead_y) * row_bytes + 3 * round(ahead_x)
+
+    def pixel(column: int, row: int) -> np.int64:
+        if not (0 <= column < width and 0 <= row < height):
+            return np.int64(_GREY)
+        at = row * row_bytes + 3 * column
+        return np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16
+
     for row in range(out.shape[0]):
         x = round((affine[0, 0] / 2 + affine[0, 1] * (row + 0.5) + affine[0, 2] - 0.5) * 65536)
         y = round((affine[1, 0] / 2 + affine[1, 1] * (row + 0.5) + affine[1, 2] - 0.5) * 65536)
@@ -56,8 +63,11 @@ def warp(
         for start, stop in (0, first), (last, count):
             for i in range(start, stop):
                 left, top = x + i * step_x >> 16, y + i * step_y >> 16
-                upper[i] = _pair_at_edge(source, left, top)
-                lower[i] = _pair_at_edge(source, left, top + 1)
+                if -1 <= left < width and -1 <= top < height:
+                    upper[i] = pixel(left, top) | pixel(left + 1, top) << 24
+                    lower[i] = pixel(left, top + 1) | pixel(left + 1, top + 1) << 24
+                else:
+                    upper[i] = lower[i] = _GREY | _GREY << 24
         if noise_strength:
             for i in range(count):
                 grain[i] = noise[row, i] * np.float32(noise_strength)
@@ -78,21 +88,6 @@ def _span_within(
         return (first, last) if lowest <= 0 <= highest else (0, 0)
     first, last = max(first, -(-lowest // step)), min(last, highest // step + 1)
     return (first, last) if first < last else (0, 0)
-
-
-@numba.njit(inline="always")
-def _pair_at_edge(source: np.ndarray, left: int, row: int) -> int:
-    height, width, _ = source.shape
-    if not (0 <= row < height and -1 <= left < width):
-        return _GREY | _GREY << 24
-    pair = 0
-    for column in left + 1, left:
-        pixel = _GREY
-        if 0 <= column < width:
-            red, green, blue = source[row, column]
-            pixel = np.int64(red) | np.int64(green) << 8 | np.int64(blue) << 16
-        pair = pair << 24 | pixel
-    return pair
 
 
 @cached_njit(fastmath=True)
