@@ -45,7 +45,7 @@ _PARAMETERS = {
 }
 
 
-class Layer:
+class TracedLayer:
     """One call in the graph. `options` holds its arguments after the first, by name."""
 
     def __init__(self, node: fx.Node, root: nn.Module, values: dict[fx.Node, Any]) -> None:

@@ -45,9 +45,9 @@ class Program:
             plans = self._plan(0, bottom - top), self._plan(1, right - left)
             pixels = images.narrow(2, top * self.stride, plans[0].pixels)
             pixels = pixels.narrow(3, left * self.stride, plans[1].pixels)
-            together = max(self._budget // self._largest_atlas(bottom - top, right - left), 1)
-            for first in range(0, len(images), together):
-                some = slice(first, first + together)
+            images_at_once = max(self._budget // self._largest_atlas(bottom - top, right - left), 1)
+            for first in range(0, len(images), images_at_once):
+                some = slice(first, first + images_at_once)
                 scores[some, :, top:bottom, left:right] = self._run(pixels[some], *plans, backend)
         return scores
 

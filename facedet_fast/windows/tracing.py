@@ -13,7 +13,7 @@ from facedet_fast.capture.tracing import Capture
 from facedet_fast.ops.checks import pair
 from facedet_fast.ops.geometry import by_group, padding_sides
 from facedet_fast.windows.atlas import PADDING, adaptive_taps, matching_taps, sliding_taps
-from facedet_fast.windows.layers import Layer
+from facedet_fast.windows.layers import TracedLayer
 from facedet_fast.windows.steps import Apply, Convolve, Flatten, Pool, Step, Taps
 
 _FUSED = {"leakyrelu": "leaky_relu"} | {
@@ -54,7 +54,7 @@ class _Translator:
         for node in calls:
             inputs = [source for source in node.all_input_nodes if source in self.features]
             if inputs and not _asks_for_shape(node):
-                self.features[node] = self._translate(Layer(node, root, self.values), inputs)
+                self.features[node] = self._translate(TracedLayer(node, root, self.values), inputs)
         (result,) = last.args
         if not isinstance(result, fx.Node) or result not in self.features:
             raise ValueError("the classifier must return one tensor, computed from its input")
@@ -64,7 +64,7 @@ class _Translator:
                 Apply([feature.step], [_whole(feature)], feature.shape[0], torch.clone, False)
             )
 
-    def _translate(self, layer: Layer, inputs: list[fx.Node]) -> Feature:
+    def _translate(self, layer: TracedLayer, inputs: list[fx.Node]) -> Feature:
         node, kind = layer.node, layer.kind
         result, other = self.values[node], self.other_values[node]
         if kind is None:
@@ -109,7 +109,7 @@ class _Translator:
             return feature
         return self._add(Flatten([feature.step], [_whole(feature)], math.prod(feature.shape)))
 
-    def _reshape(self, layer: Layer, source: fx.Node) -> Feature:
+    def _reshape(self, layer: TracedLayer, source: fx.Node) -> Feature:
         """Only the shape that the classifier sees changes, until a layer needs more."""
         feature, shape = self.features[source], self.values[layer.node].shape[1:]
         if self.values[layer.node].dtype != self.values[source].dtype:
@@ -133,7 +133,7 @@ class _Translator:
             Convolve([feature.step], [taps], len(weight), grouped, bias.detach().clone())
         )
 
-    def _convolution(self, layer: Layer, source: fx.Node) -> Feature:
+    def _convolution(self, layer: TracedLayer, source: fx.Node) -> Feature:
         feature, options = self.features[source], layer.options
         kernel = options["weight"].shape[2:]
         mode = options.get("padding_mode", "zeros")
@@ -142,14 +142,14 @@ class _Translator:
         )
         return self._convolve(feature, taps, options["weight"], options)
 
-    def _linear(self, layer: Layer, source: fx.Node) -> Feature:
+    def _linear(self, layer: TracedLayer, source: fx.Node) -> Feature:
         if self.values[source].ndim != 2:
             raise layer.refusal("it needs a flattened input")
         feature = self.features[source]
         weight = layer.options["weight"].reshape(-1, *feature.shape)
         return self._convolve(feature, _whole(feature), weight, layer.options)
 
-    def _pad(self, layer: Layer, source: fx.Node) -> Feature:
+    def _pad(self, layer: TracedLayer, source: fx.Node) -> Feature:
         """A sum over one tap, which is zero where the tap is padding."""
         channels, height, width = (feature := self.features[source]).shape
         options, shape = layer.options, self.values[layer.node].shape
@@ -162,7 +162,7 @@ class _Translator:
         columns = sliding_taps(width, shape[3], 1, 1, left, mode=mode)
         return self._add(Pool([feature.step], [(rows, columns)], channels, "sum"))
 
-    def _pool(self, layer: Layer, source: fx.Node) -> Feature:
+    def _pool(self, layer: TracedLayer, source: fx.Node) -> Feature:
         feature, options, result = self.features[source], layer.options, self.values[layer.node]
         _, height, width = feature.shape
         if layer.kind == "reduction":
@@ -202,7 +202,7 @@ class _Translator:
         private = all(len(node.users) == 1 for node in names)
         return step if isinstance(step, Convolve) and step.activation is None and private else None
 
-    def _batch_norm(self, layer: Layer, source: fx.Node) -> Feature:
+    def _batch_norm(self, layer: TracedLayer, source: fx.Node) -> Feature:
         options = layer.options
         if options.get("training") or options.get("running_mean") is None:
             raise layer.refusal("it normalises by the batch's own statistics")
@@ -217,7 +217,7 @@ class _Translator:
         step.bias.copy_((step.bias - options["running_mean"].double()) * gain + shift)
         return self.features[source]
 
-    def _pointwise(self, layer: Layer, inputs: list[fx.Node]) -> Feature:
+    def _pointwise(self, layer: TracedLayer, inputs: list[fx.Node]) -> Feature:
         result = self.values[layer.node]
         fusable = layer.name in _FUSED and layer.options.get("negative_slope", 0.01) == 0.01
         if fusable and len(inputs) == 1 and (step := self._open_convolution(inputs[0])):

@@ -45,7 +45,7 @@ def _im2col(input: Tensor, *window: Any) -> Tensor:
 
 
 def _col2im(input: Tensor, size: Sequence[int], *window: Any) -> Tensor:
-    return F.fold(input, size, *window[:4])
+    return F.fold(input, tuple(size), *window[:4])
 
 
 def _box_iou(
