@@ -1,5 +1,9 @@
 """What is known of a recorded call from its name: what it returns, and what memory it touches."""
 
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from torch import fx
 
 # They return a new tensor, unless they are asked to work in place.
@@ -18,14 +22,33 @@ _VIEW_NAMES = """
 """
 _FRESH, _VIEWS = frozenset(_FRESH_NAMES.split()), frozenset(_VIEW_NAMES.split())
 _SPLITS = frozenset({"chunk", "split"})
-_ASSIGNMENTS = frozenset({"iadd", "isub", "imul", "itruediv", "ifloordiv", "imod", "ipow"})
-_ASSIGNMENTS |= {"iand", "ior", "ixor", "ilshift", "irshift", "imatmul"}
+# `x += y` and its relatives, and the operators that they stand for on an immutable value.
+ASSIGNMENTS = {
+    getattr(operator, f"i{name}"): getattr(operator, f"__{name}__")
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
+}
+_ASSIGNMENT_NAMES = frozenset(assignment.__name__ for assignment in ASSIGNMENTS)
+
+
+class AssigningProxy(fx.Proxy):
+    """torch's records `x += y` as `x = x + y`, which other names for x would not see."""
+
+
+def _recording(operation: Callable[[Any, Any], Any]) -> Callable[[fx.Proxy, Any], fx.Proxy]:
+    def method(self: fx.Proxy, other: Any) -> fx.Proxy:
+        return self.tracer.create_proxy("call_function", operation, (self, other), {})
+
+    return method
+
+
+for _assignment in ASSIGNMENTS:
+    setattr(AssigningProxy, f"__{_assignment.__name__}__", _recording(_assignment))
 
 
 def name_of(node: fx.Node) -> str:
     """The name of a function or method, the same for its in-place and operator forms."""
     name = _full_name(node).strip("_")
-    return name[1:] if name in _ASSIGNMENTS else name
+    return name[1:] if name in _ASSIGNMENT_NAMES else name
 
 
 def is_in_place(node: fx.Node) -> bool:
@@ -33,9 +56,9 @@ def is_in_place(node: fx.Node) -> bool:
     return changes_argument(_full_name(node), node.kwargs)
 
 
-def changes_argument(name: str, keywords: dict[str, object]) -> bool:
+def changes_argument(name: str, keywords: Mapping[str, object]) -> bool:
     """Whether a torch function of that name changes a tensor that it is given."""
-    if name.strip("_") in (*_ASSIGNMENTS, "setitem", "set"):
+    if name.strip("_") in (*_ASSIGNMENT_NAMES, "setitem", "set"):
         return True
     ends_in_underscore = (
         name.endswith("_") and not name.endswith("__") and name not in ("and_", "or_")
@@ -82,6 +105,8 @@ def likely_rank(node: fx.Node) -> int:
         return len(arguments[0]) if isinstance(arguments[0], tuple | list) else len(arguments)
     if name == "mean" and len(arguments) == 1 and not node.kwargs.get("keepdim"):
         return 2 if isinstance(arguments[0], tuple | list) else 3
+    if name in ("unsqueeze", "squeeze") and arguments:
+        return node.all_input_nodes[0].meta["rank"] + (1 if name == "unsqueeze" else -1)
     if name == "conv2d" or not node.all_input_nodes:
         return 4
     return node.all_input_nodes[0].meta["rank"]

@@ -10,34 +10,34 @@ import numbers
 import threading
 import types
 from collections.abc import Callable
-from functools import lru_cache
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
+from facedet_fast.capture.bytecode import effect_of, global_names_of
 from facedet_fast.capture.hazards import has_hooks
 from facedet_fast.capture.snapshot import Snapshot
 
 
 class Untraceable(ValueError):
-    """No graph shows all that a module does. The message says what is in the way."""
+    """No graph shows all that a module does.
+
+    Attributes:
+        path: the name of the module that is in the way. The message says how.
+        blocker: that module, if the cause is only its hooks or its training mode.
+    """
+
+    def __init__(self, cause: str, path: str, blocker: nn.Module | None = None) -> None:
+        super().__init__(cause)
+        self.path, self.blocker = path, blocker
+
+    def is_current(self) -> bool:
+        """Whether another trace would fail too, as far as can be told without one."""
+        return self.blocker is None or self.blocker.training or has_hooks(self.blocker)
 
 
-_IMPURE_INSTRUCTIONS = {
-    "STORE_ATTR": "sets an attribute",
-    "DELETE_ATTR": "deletes an attribute",
-    "STORE_GLOBAL": "sets a global variable",
-    "DELETE_GLOBAL": "deletes a global variable",
-    "STORE_SUBSCR": "assigns to an item",
-    "STORE_SLICE": "assigns to an item",
-    "DELETE_SUBSCR": "deletes an item",
-    "PUSH_EXC_INFO": "has a `with` or `try` statement",
-    "MATCH_CLASS": "has a `match` statement",
-    "MATCH_MAPPING": "has a `match` statement",
-    "MATCH_SEQUENCE": "has a `match` statement",
-}
 _TYPE_TESTS = (isinstance, hasattr, getattr)
 _PURE_BUILTINS = (*_TYPE_TESTS, abs, all, any, callable, divmod, format, issubclass, iter, len)
 _PURE_BUILTINS += (max, min, pow, repr, round, sorted, sum)
@@ -87,6 +87,7 @@ class Watcher:
     def __init__(self, root: nn.Module, name: str) -> None:
         self.refusal: Untraceable | None = None
         self.is_testing_type = False  # the traced code is inside `isinstance` or the like
+        self.before = Snapshot(root.modules())
         self._names = {id(module): path for path, module in root.named_modules(prefix=name)}
         self._calls = [name]
         self._tracer_frame: FrameType | None = None
@@ -100,11 +101,14 @@ class Watcher:
         """The name of the module that is running."""
         return self._calls[-1]
 
-    def refuse(self, cause: str) -> NoReturn:
+    def refuse(self, cause: str, blocker: nn.Module | None = None) -> NoReturn:
         """Stop the trace. The refusal is kept, in case something swallows the exception."""
-        where = f"{self.path}: " if len(self._calls) > 1 else ""
-        self.refusal = self.refusal or Untraceable(where + cause)
+        self.refusal = self.refusal or Untraceable(cause, self.path, blocker)
         raise self.refusal
+
+    def check_mode(self, module: nn.Module) -> None:
+        if module.training:
+            self.refuse("it is in training mode", module)
 
     def snapshot(self, constants: list[Tensor]) -> Snapshot:
         """Return the present state of all that the code has read."""
@@ -118,7 +122,7 @@ class Watcher:
         elif event == "call":
             self._enter(frame)
         elif event == "return":
-            if frame.f_code is _MODULE_CALL:
+            if frame.f_code is _MODULE_CALL and _has_returned(frame):
                 self._calls.pop()
         else:
             self.is_testing_type = event == "c_call" and argument in _TYPE_TESTS
@@ -141,9 +145,8 @@ class Watcher:
     def _enter_module(self, module: Any) -> None:
         self._calls.append(self._names.get(id(module), type(module).__name__))
         if has_hooks(module):
-            self.refuse("it has a forward hook")
-        if module.training:
-            self.refuse("it is in training mode")
+            self.refuse("it has a forward hook", module)
+        self.check_mode(module)
         if isinstance(module, torch.jit.ScriptModule):
             self.refuse("it is TorchScript")
 
@@ -155,7 +158,7 @@ class Watcher:
 
     def _check_code(self, frame: FrameType) -> None:
         code = frame.f_code
-        effect, global_names = _inspect(code)
+        effect, global_names = effect_of(code), global_names_of(code)
         if effect:
             self.refuse(f"{code.co_qualname} {effect}")
         for name in global_names:
@@ -181,7 +184,8 @@ class Watcher:
         name = getattr(function, "__name__", "")
         if any(part in name for part in _TORCH_STATE):
             self.refuse(f"it calls {name}")
-        if not (_is_trusted(frame) or _is_pure(function, frame)):
+        is_state = self.before.holds(getattr(function, "__self__", None))
+        if not (_is_trusted(frame) or _is_pure(function, frame, is_state)):
             self.refuse(f"{frame.f_code.co_qualname} calls {name}")
 
 
@@ -189,35 +193,27 @@ def _package(frame: FrameType) -> str:
     return frame.f_globals.get("__name__") or ""
 
 
+def _has_returned(frame: FrameType) -> bool:
+    """A profile function is also told of a frame that an exception leaves."""
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+
+
 def _is_trusted(frame: FrameType) -> bool:
     package = _package(frame)
     return package in _TRUSTED_MODULES or package.startswith(_TRUSTED_PREFIXES)
 
 
-def _is_pure(function: Callable[..., Any], frame: FrameType) -> bool:
+def _is_pure(function: Callable[..., Any], frame: FrameType, is_state: bool) -> bool:
     """Whether a compiled function changes at most a local container. `trace` checks torch's."""
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict | set):
         variables = frame.f_locals
         own = (*frame.f_code.co_varnames, *frame.f_code.co_cellvars)
         is_local = any(variables.get(name) is owner for name in own)
-        return is_local or function.__name__ in _READING_METHODS
+        return (is_local and not is_state) or function.__name__ in _READING_METHODS
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     return (
         function in _PURE_BUILTINS
         or package in _PURE_PACKAGES
         or (owner is not None and isinstance(owner, (*_CONSTANTS, Tensor)))
     )
-
-
-@lru_cache(maxsize=1024)
-def _inspect(code: CodeType) -> tuple[str | None, frozenset[str]]:
-    """Return the first effect that a function may have, and the global names that it reads."""
-    instructions = list(dis.get_instructions(code))
-    global_names = frozenset(one.argval for one in instructions if one.opname == "LOAD_GLOBAL")
-    for instruction in instructions:
-        if instruction.opname in _IMPURE_INSTRUCTIONS:
-            return _IMPURE_INSTRUCTIONS[instruction.opname], global_names
-        if instruction.opname == "STORE_DEREF" and instruction.argval in code.co_freevars:
-            return "sets a nonlocal variable", global_names
-    return "asks for a type" if "type" in global_names else None, global_names

@@ -6,7 +6,6 @@ and records `+=` as `+`. This uses only its proxies and its graph.
 
 import dis
 import gc
-import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from facedet_fast.capture import operations
-from facedet_fast.capture.purity import Untraceable, Watcher
+from facedet_fast.capture.purity import Watcher
 from facedet_fast.capture.snapshot import Snapshot
 
 PLAIN_VALUES = (type(None), bool, int, float, str)
@@ -77,18 +76,16 @@ def _trace(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], na
     tracer = _Tracer(watcher)
     args = [tracer.argument(value) for value in args]
     kwargs = {key: tracer.argument(value) for key, value in kwargs.items()}
-    if module.training:
-        watcher.refuse("it is in training mode")
-    before = Snapshot(module.modules())
+    watcher.check_mode(module)
     try:
         with torch.no_grad(), _ConstantsOnly(watcher):
             result = _watched(partial(module.forward, *args, **kwargs), watcher)
     except Exception as error:
         message = str(error).partition("\n")[0]
-        raise watcher.refusal or Untraceable(f"{type(error).__name__}: {message}") from None
+        watcher.refuse(f"it does not run on stand-ins for tensors ({message})")
     if watcher.refusal:
         raise watcher.refusal
-    if not before.is_current():
+    if not watcher.before.is_current():
         watcher.refuse("it changes its own state")
     leaves, structure = pytree.tree_flatten(result)
     for leaf in leaves:
@@ -142,8 +139,10 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
         self.device = torch.device("cpu")
 
     def argument(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
+        if type(value) in PLAIN_VALUES:
             return value
+        if not isinstance(value, Tensor):
+            self.watcher.refuse(f"it is given a {type(value).__name__}")
         self.device = value.device
         node = self.graph.placeholder(f"input_{len(self.graph.nodes)}")
         node.meta.update(memory={node}, rank=value.ndim)
@@ -159,6 +158,8 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
     def create_proxy(
         self, kind: str, target: Any, args: Any, kwargs: Any, *_: Any, **__: Any
     ) -> Any:
+        if target in operations.ASSIGNMENTS and operations.is_size(args[0].node):
+            target = operations.ASSIGNMENTS[target]
         name = target if isinstance(target, str) else target.__name__
         package = "torch" if isinstance(target, str) else target.__module__ or ""
         is_known = package.partition(".")[0] in ("torch", "_operator") and "_ops" not in package
@@ -190,20 +191,18 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
         cause = "size" if operations.is_size(obj.node) else "values"
         self.watcher.refuse(f"it branches on a tensor's {cause}")
 
-    def iter(self, obj: Any) -> Iterator[Any]:
-        node = obj.node
-        if operations.name_of(node) == "chunk" and len(node.args) > 1:
-            count = node.args[1]
-        elif operations.name_of(node) == "split" and isinstance(node.args[-1], tuple | list):
-            count = len(node.args[-1])
-        else:
-            count = None
-        if not isinstance(count, int):
-            self.watcher.refuse("it loops over a tensor or its shape")
-        return iter([obj[nth] for nth in range(self.assume(obj, "length", count))])
+    def length(self, value: "_Value") -> int:
+        """The number of parts that `chunk` or `split` is asked for."""
+        name, arguments = operations.name_of(value.node), value.node.args[1:2]
+        match name, arguments:
+            case "chunk", (int(count),):
+                return self.assume(value, "length", count)
+            case "split", ([*lengths],):
+                return self.assume(value, "length", len(lengths))
+        self.watcher.refuse("it needs the length of a tensor or of its shape")
 
 
-class _Value(fx.Proxy):
+class _Value(operations.AssigningProxy):
     """Stands for a tensor, or for something computed from one."""
 
     tracer: _Tracer
@@ -236,42 +235,22 @@ class _Value(fx.Proxy):
         """`a, b = value` has as many items as names. The graph checks that when it runs."""
         caller = sys._getframe(1)
         opcode, count = caller.f_code.co_code[caller.f_lasti : caller.f_lasti + 2]
-        if opcode != dis.opmap["UNPACK_SEQUENCE"]:
-            return self.tracer.iter(self)
-        return iter([self[nth] for nth in range(self.tracer.assume(self, "length", count))])
+        if opcode == dis.opmap["UNPACK_SEQUENCE"]:
+            self.tracer.assume(self, "length", count)
+        else:
+            count = len(self)
+        return iter([self[nth] for nth in range(count)])
+
+    def __len__(self) -> int:
+        return self.tracer.length(self)
 
     def _call_method(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if name in ("item", "tolist", "numpy", "data_ptr", "backward", "register_hook", "type"):
             self.tracer.watcher.refuse(f"it calls a tensor's {name}")
         return self.tracer.create_proxy("call_method", name, (self, *args), kwargs)
 
-    def _assign(self, operation: str, other: Any) -> Any:
-        name = operation if operations.is_size(self.node) else f"i{operation.strip('_')}"
-        return self.tracer.create_proxy("call_function", getattr(operator, name), (self, other), {})
-
     def _check_type_is_known(self) -> None:
         self.tracer.watcher.is_testing_type = False
         if not operations.is_tensor(self.node):
             self.tracer.watcher.refuse("it tests the type of a computed value")
         self.tracer.watcher.is_testing_type = True
-
-
-def _assignment(operation: str) -> Callable[[_Value, Any], Any]:
-    return lambda value, other: value._assign(operation, other)
-
-
-for _name in [
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "and_",
-    "or_",
-    "xor",
-    "lshift",
-    "rshift",
-]:
-    setattr(_Value, f"__i{_name.strip('_')}__", _assignment(_name))

@@ -32,6 +32,7 @@ class Snapshot:
         containers = [value for value in values if isinstance(value, dict | list | set)]
         self._empty = [container for container in containers if not container]
         self._containers = attributes + [container for container in containers if container]
+        self._held = frozenset(map(id, containers))
         self._copies = list(map(copy.copy, self._containers))
 
         values += [item for one in containers for item in _items(one)]
@@ -51,6 +52,10 @@ class Snapshot:
             )
         except (RuntimeError, ValueError):  # `==` met an array that has been replaced
             return False
+
+    def holds(self, container: object) -> bool:
+        """Whether a list, a dict or a set is an attribute of one of the modules."""
+        return id(container) in self._held
 
     def _read(self) -> list[list[Any]]:
         return [

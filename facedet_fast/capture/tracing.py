@@ -1,14 +1,13 @@
 """Traces a module with torch.fx, and compares the graph with the module."""
 
-import operator
 import threading
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx, nn
 
 from facedet_fast.capture.hazards import find_hazards
+from facedet_fast.capture.operations import AssigningProxy
 from facedet_fast.ops.modules import Conv2dUnfold
 
 _TRACING = threading.Lock()  # torch.fx patches nn.Module while it traces
@@ -66,28 +65,9 @@ def label_of(node: fx.Node, root: nn.Module) -> str:
     return f"{node.name!r} ({getattr(node.target, '__name__', node.target)})"
 
 
-def _recording(operation: Callable[[Any, Any], Any]) -> Callable[[fx.Proxy, Any], fx.Proxy]:
-    def method(self: fx.Proxy, other: Any) -> fx.Proxy:
-        return self.tracer.create_proxy("call_function", operation, (self, other), {})
-
-    return method
-
-
-class _Proxy(fx.Proxy):
-    """torch's records `x += y` as `x = x + y`, which other names for x would not see."""
-
-    __iadd__ = _recording(operator.iadd)
-    __isub__ = _recording(operator.isub)
-    __imul__ = _recording(operator.imul)
-    __itruediv__ = _recording(operator.itruediv)
-    __ifloordiv__ = _recording(operator.ifloordiv)
-    __imod__ = _recording(operator.imod)
-    __ipow__ = _recording(operator.ipow)
-
-
 class _Tracer(fx.Tracer):
     def proxy(self, node: fx.Node) -> fx.Proxy:
-        return _Proxy(node, self)
+        return AssigningProxy(node, self)
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         return type(m) is Conv2dUnfold or super().is_leaf_module(m, module_qualified_name)

@@ -11,6 +11,7 @@ from facedet_fast.graph.nodes import (
     GatherChannels,
     Input,
     Node,
+    ScaleChannels,
     inputs_of,
     output_channels,
     output_side,
@@ -60,6 +61,8 @@ class TensorGraph:
             joined = inputs_of(node) if isinstance(node, GatherChannels) else [residual_of(node)]
             if any(name is not None and sides[name] != side for name in joined):
                 raise ValueError(f"{node.name!r} joins tensors of different sizes")
+            if isinstance(node, ScaleChannels) and sides[node.gate] != 1:
+                raise ValueError(f"the gate of {node.name!r} is not one pixel")
         return sides
 
 

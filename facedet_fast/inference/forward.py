@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,6 @@ from torch.utils import _pytree as pytree
 from facedet_fast.capture.hazards import has_global_hooks
 from facedet_fast.capture.purity import Untraceable, is_tracing
 from facedet_fast.capture.recording import PLAIN_VALUES, trace
-from facedet_fast.capture.snapshot import Snapshot
 from facedet_fast.inference.program import Program
 from facedet_fast.ops.backends import Backend
 from facedet_fast.ops.modules import Conv2dUnfold
@@ -20,13 +19,6 @@ from facedet_fast.ops.observers import is_observed
 
 _MOST_SIGNATURES = 16
 _MOST_MISFITS = 256
-
-
-class Refusal(NamedTuple):
-    """Why a module runs its own Python, for as long as the snapshot is current."""
-
-    reason: str
-    snapshot: Snapshot
 
 
 class OptimizedForward:
@@ -43,7 +35,7 @@ class OptimizedForward:
         patched = vars(module).get("forward")
         self._patched = patched._patched if isinstance(patched, OptimizedForward) else patched
         self._module, self.path, self._backend = module, path, backend
-        self.programs: dict[tuple[Any, ...], Program | Refusal] = {}
+        self.programs: dict[tuple[Any, ...], Program | Untraceable] = {}
         self.misfits: dict[tuple[Any, ...], str] = {}  # calls whose program raised, and its message
 
     def __getstate__(self) -> dict[str, Any]:
@@ -62,10 +54,10 @@ class OptimizedForward:
         if not self.path:
             self._check_call(args, kwargs)
         values = (*args, *kwargs.values())
-        if _is_plain_call(values):
+        inputs = [value for value in values if isinstance(value, Tensor)]
+        if _is_ordinary(inputs):
             program = self._program(args, kwargs)
             if isinstance(program, Program) and program.runs:
-                inputs = [value for value in values if isinstance(value, Tensor)]
                 key = (program, *(tensor.shape for tensor in inputs))
                 if key not in self.misfits:
                     try:
@@ -76,10 +68,10 @@ class OptimizedForward:
                         self.misfits[key] = str(error).partition("\n")[0]
         return self.__wrapped__(*args, **kwargs)
 
-    def likely_program(self) -> Program | Refusal:
+    def likely_program(self) -> Program | Untraceable:
         """Return the program of the latest form of call, or before any, that for one image."""
         for program in reversed(list(self.programs.values())):
-            if program.snapshot.is_current():
+            if program.is_current():
                 return program
         parameters = inspect.signature(self.__wrapped__).parameters.values()
         named = (one for one in parameters if one.kind <= one.POSITIONAL_OR_KEYWORD)
@@ -93,19 +85,17 @@ class OptimizedForward:
             return partial(nn.Conv2d.forward, self._module)
         return self.__wrapped__
 
-    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | Refusal:
+    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | Untraceable:
         signature = (*map(_form_of, (*args, *kwargs.values())), *kwargs)
         program = self.programs.get(signature)
-        if program is not None and program.snapshot.is_current():
-            return program
-        if isinstance(program, Refusal):
+        if program is not None and program.is_current():
             return program
         if program is None and len(self.programs) >= _MOST_SIGNATURES:
-            return Refusal("it is called in too many ways", Snapshot([]))
+            return Untraceable("it is called in too many ways", self.path)
         try:
             program = Program(trace(self._module, args, kwargs, self.path), self._backend)
-        except Untraceable as error:
-            program = Refusal(str(error), Snapshot([]))
+        except Untraceable as error:  # made again without its frames, which hold the inputs
+            program = Untraceable(str(error), error.path, error.blocker)
         self.misfits.clear()
         self.programs[signature] = program
         return program
@@ -122,17 +112,16 @@ class OptimizedForward:
                 )
 
 
-def _is_plain_call(values: tuple[Any, ...]) -> bool:
-    """Whether these are ordinary arguments, and nothing needs to see the module's own calls."""
-    for value in values:
-        if type(value) in (Tensor, nn.Parameter):
-            if value.is_nested or torch.is_autocast_enabled("cuda" if value.is_cuda else "cpu"):
-                return False
-            if value.is_floating_point() and value.dtype != torch.float32:
-                return False
-            if value.requires_grad and torch.is_grad_enabled():
-                return False
-        elif type(value) not in PLAIN_VALUES:
+def _is_ordinary(inputs: list[Tensor]) -> bool:
+    """Whether these are plain tensors, and nothing needs to see the module's own calls."""
+    for tensor in inputs:
+        if (
+            type(tensor) not in (Tensor, nn.Parameter)
+            or tensor.is_nested
+            or (tensor.is_floating_point() and tensor.dtype != torch.float32)
+            or (tensor.requires_grad and torch.is_grad_enabled())
+            or torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
+        ):
             return False
     return not (is_observed(torch) or has_global_hooks())
 
@@ -140,4 +129,4 @@ def _is_plain_call(values: tuple[Any, ...]) -> bool:
 def _form_of(value: Any) -> tuple[Any, ...]:
     if isinstance(value, Tensor):
         return value.ndim, value.dtype, value.device
-    return type(value), value
+    return type(value), value if type(value) in PLAIN_VALUES else None

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 
 from facedet_fast.capture.operations import is_in_place, is_size, name_of
 from facedet_fast.capture.recording import Trace
-from facedet_fast.graph.nodes import Conv, PermuteChannels
+from facedet_fast.graph.nodes import Conv, GatherChannels, PermuteChannels
 from facedet_fast.inference.builder import Feature, RunBuilder, Unsupported
 from facedet_fast.inference.fused_run import FusedRun
 from facedet_fast.inference.layers import LAYER_RULES
@@ -31,7 +31,7 @@ class Program:
     """A function of a trace's inputs, which raises if they do not fit it. It has no effects."""
 
     def __init__(self, trace: Trace, backend: Backend) -> None:
-        self.snapshot, self._structure = trace.snapshot, trace.structure
+        self.is_current, self._structure = trace.snapshot.is_current, trace.structure
         partition = _Partition(trace.graph, backend)
         self.runs, self.fused, self.in_torch = partition.runs, partition.fused, partition.in_torch
         self._forward = fx.GraphModule(partition.attributes, partition.graph).forward
@@ -141,10 +141,18 @@ def _lower(run: RunBuilder, call: fx.Node) -> tuple[Any, bool]:
             value = rule(run, call.name, *call.args, **call.kwargs)
     except (TypeError, ValueError) as error:
         raise Unsupported("an option depends on the input, or is out of range") from error
-    is_copy = name in LAYER_RULES or isinstance(run.nodes.get(call.name), PermuteChannels)
     if is_in_place(call) and value[1:] != run.values[call.all_input_nodes[0]][1:]:
         raise Unsupported("it would change its argument's shape")
-    return value, not is_copy
+    return value, name not in LAYER_RULES and not _is_unshared_copy(run, call)
+
+
+def _is_unshared_copy(run: RunBuilder, call: fx.Node) -> bool:
+    """Whether a view rule made a node, and nothing could tell its result from a copy."""
+    node, source = run.nodes.get(call.name), call.all_input_nodes[0]
+    if not isinstance(node, GatherChannels):
+        return isinstance(node, PermuteChannels)
+    is_private = source in run.values and source not in run.views and len(source.users) == 1
+    return is_private and node.parts[0].length == run.values[source].channels
 
 
 def _check_private(run: RunBuilder, call: fx.Node) -> None:

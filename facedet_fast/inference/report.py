@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from torch import nn
 
-from facedet_fast.inference.forward import OptimizedForward, Refusal
+from facedet_fast.capture.purity import Untraceable
+from facedet_fast.inference.forward import OptimizedForward
 from facedet_fast.inference.program import Program
 
 _MOST_PATHS = 3
@@ -16,25 +17,24 @@ def describe(model: nn.Module) -> str:
     runs, fused = 0, Counter[str]()
     left: dict[str, list[str]] = defaultdict(list)  # the paths of modules, by what they leave
     for forward, program in _programs(model):
-        path = forward.path or "the model"
-        if isinstance(program, Refusal):
-            left[f"own Python, as {program.reason}"].append(path)
+        if isinstance(program, Untraceable):
+            left[f"its Python and its callers', as {program}"].append(program.path)
             continue
         runs += len(program.runs)
         fused.update(program.fused)
         for call in program.in_torch:
-            left[f"{call.function}, as {call.reason}"].append(call.path or path)
+            left[f"{call.function}, as {call.reason}"].append(call.path)
         for reason in set(forward.misfits.values()):
-            left[f"own Python on some inputs, as {reason}"].append(path)
+            left[f"its Python on some inputs, as {reason}"].append(forward.path)
 
     counts = ", ".join(f"{count} {name}" for name, count in fused.most_common())
     lines = [f"fused into {runs} native run{'s' * (runs != 1)}: {counts or 'nothing'}"]
-    lines += [f"left in torch, in {_some(paths)}: {what}" for what, paths in left.items()]
+    lines += [f"left in torch in {_some(paths)}: {what}" for what, paths in left.items()]
     own = type(model).extra_repr(model)
     return "\n".join([own, *lines] if own else lines)
 
 
-def _programs(module: nn.Module) -> Iterator[tuple[OptimizedForward, Program | Refusal]]:
+def _programs(module: nn.Module) -> Iterator[tuple[OptimizedForward, Program | Untraceable]]:
     """The outermost modules that have a program, and those above them that have none."""
     forward = vars(module).get("forward")
     if isinstance(forward, OptimizedForward):
@@ -47,6 +47,6 @@ def _programs(module: nn.Module) -> Iterator[tuple[OptimizedForward, Program | R
 
 
 def _some(paths: list[str]) -> str:
-    distinct = list(dict.fromkeys(paths))
+    distinct = [path or "the model" for path in dict.fromkeys(paths)]
     more = len(distinct) - _MOST_PATHS
     return ", ".join(distinct[:_MOST_PATHS]) + (f" and {more} more" if more > 0 else "")

@@ -94,11 +94,12 @@ def transpose(run: RunBuilder, name: str, input: Any, dim0: Any, dim1: Any) -> G
     return source._replace(is_transposed=True)
 
 
-def contiguous(run: RunBuilder, name: str, input: Any) -> Grouped:
+def contiguous(run: RunBuilder, name: str, input: Any) -> Grouped | Feature:
     source = run.values.get(input)
-    if not isinstance(source, Grouped):
-        raise Unsupported("it is no part of a channel shuffle")
-    return source
+    if isinstance(source, Grouped):
+        return source
+    x = run.feature(input)
+    return run.add(nodes.GatherChannels(name, (nodes.Channels(x.name, 0, x.channels),)), x, False)
 
 
 def channel_shuffle(run: RunBuilder, name: str, input: Any, groups: Any) -> Feature:
@@ -212,7 +213,6 @@ def _size(run: RunBuilder, size: Any) -> Any:
     return dict(enumerate(shape[: 2 if feature.is_flat else 4])).get(second)
 
 
-# `view` and `channel_shuffle` may return a shuffled copy, which is no view.
 VIEW_RULES: dict[str, Callable[..., Any]] = {
     "channel_shuffle": channel_shuffle,
     "chunk": chunk,
