@@ -215,5 +215,6 @@ def _is_pure(function: Callable[..., Any], frame: FrameType, is_state: bool) -> 
     return (
         function in _PURE_BUILTINS
         or package in _PURE_PACKAGES
+        or owner is tuple  # makes a named tuple
         or (owner is not None and isinstance(owner, (*_CONSTANTS, Tensor)))
     )

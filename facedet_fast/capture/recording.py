@@ -142,7 +142,7 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
         if type(value) in PLAIN_VALUES:
             return value
         if not isinstance(value, Tensor):
-            self.watcher.refuse(f"it is given a {type(value).__name__}")
+            self.watcher.refuse(f"it has an argument of type {type(value).__name__}")
         self.device = value.device
         node = self.graph.placeholder(f"input_{len(self.graph.nodes)}")
         node.meta.update(memory={node}, rank=value.ndim)

@@ -17,9 +17,10 @@ def fuse(plan: TensorPlan) -> TensorPlan:
     graph, parameters = plan.graph, dict(plan.parameters)
     readers = Counter(name for node in graph.nodes for name in inputs_of(node))
     readers.update(graph.outputs)
+    position = {node.name: nth for nth, node in enumerate(graph.nodes)}
     nodes: dict[str, Node] = {}
     for node in graph.nodes:
-        for step in _orders(node):
+        for step in _orders(node, position):
             before = nodes[step.input]
             if readers[before.name] == 1 and (merged := _merge(before, step, parameters)):
                 # It takes the later node's place, where any residual is ready.
@@ -31,13 +32,18 @@ def fuse(plan: TensorPlan) -> TensorPlan:
     return TensorPlan(TensorGraph(tuple(nodes.values()), graph.outputs), kept)
 
 
-def _orders(node: Node) -> list[Affine]:
+def _orders(node: Node, position: dict[str, int]) -> list[Affine]:
     """The ways to see a node as a step after its input. A sum may follow either of its terms."""
     if not isinstance(node, Affine):
         return []
     if node.residual is None:
         return [node]
-    return [node, node._replace(input=node.residual, residual=node.input)]
+    # The later term comes first, so that layers which stream into each other stay neighbours.
+    earlier, later = sorted((node.input, node.residual), key=position.__getitem__)
+    return [
+        node._replace(input=later, residual=earlier),
+        node._replace(input=earlier, residual=later),
+    ]
 
 
 def _merge(before: Node, step: Affine, parameters: dict[str, Parameters]) -> Node | None:

@@ -8,9 +8,9 @@ from torch import Tensor, fx, nn
 
 from facedet_fast.capture.operations import name_of
 from facedet_fast.graph.fusion import fuse
-from facedet_fast.graph.nodes import Input, Node, inputs_of, output_channels
+from facedet_fast.graph.nodes import Affine, Input, Node, ScaleChannels, inputs_of, output_channels
 from facedet_fast.graph.tensor_graph import Parameters, TensorGraph, TensorPlan
-from facedet_fast.inference.layouts import LayoutRule
+from facedet_fast.inference.layouts import LayoutRule, element_wise
 
 
 class Unsupported(Exception):
@@ -95,6 +95,8 @@ class RunBuilder:
                 raise Unsupported("its weights are not all finite")
             self._parameters[node.name] = parameters
         self.nodes[node.name] = node
+        if isinstance(node, Affine | ScaleChannels) and isinstance(self.nodes[like.name], Input):
+            layout = (element_wise(like.name),)
         self.layouts[node.name] = (like.name,) if layout is None else layout
         self._channels[node.name] = output_channels(node, self._channels)
         return like._replace(name=node.name, channels=self._channels[node.name])

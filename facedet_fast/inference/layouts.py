@@ -6,6 +6,7 @@ The caller may depend on it: `view` fails on channels_last where it works on con
 from collections.abc import Mapping
 from typing import TypeAlias
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -13,8 +14,13 @@ from torch import Tensor
 LayoutRule: TypeAlias = bool | tuple[str, ...]
 
 
+def element_wise(input: str) -> str:
+    """The name of an input's format as element-wise functions see it: they ignore a lone batch."""
+    return f"{input}, element-wise"
+
+
 def looks_channels_last(images: Tensor) -> bool:
-    """Whether torch answers these strides with channels_last. It is asked, on a corner of them."""
+    """Whether torch's layers answer these strides with channels_last. One is asked, on a corner."""
     corner = F.max_pool2d(images[:2, :2, :2, :2], 1)
     _, channels, rows, columns = corner.shape
     return corner.stride() != (channels * rows * columns, rows * columns, columns, 1)
@@ -24,8 +30,11 @@ def channels_last_results(
     rules: Mapping[str, LayoutRule], inputs: Mapping[str, Tensor]
 ) -> dict[str, bool]:
     """Return by name whether each input is channels_last, and whether each result would be."""
-    results = {name: looks_channels_last(tensor) for name, tensor in inputs.items()}
+    results = {}
+    for name, tensor in inputs.items():
+        results[name] = looks_channels_last(tensor)
+        is_dense = tensor.is_contiguous(memory_format=torch.channels_last)
+        results[element_wise(name)] = results[name] or (is_dense and not tensor.is_contiguous())
     for name, rule in rules.items():
-        is_fixed = isinstance(rule, bool)
-        results[name] = rule if is_fixed else all(results.get(source) for source in rule)
+        results[name] = rule if isinstance(rule, bool) else all(map(results.get, rule))
     return results

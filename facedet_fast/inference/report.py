@@ -18,14 +18,14 @@ def describe(model: nn.Module) -> str:
     left: dict[str, list[str]] = defaultdict(list)  # the paths of modules, by what they leave
     for forward, program in _programs(model):
         if isinstance(program, Untraceable):
-            left[f"its Python and its callers', as {program}"].append(program.path)
+            left[f"the Python code, as {program}"].append(program.path)
             continue
         runs += len(program.runs)
         fused.update(program.fused)
         for call in program.in_torch:
             left[f"{call.function}, as {call.reason}"].append(call.path)
         for reason in set(forward.misfits.values()):
-            left[f"its Python on some inputs, as {reason}"].append(forward.path)
+            left[f"the Python code on some inputs, as {reason}"].append(forward.path)
 
     counts = ", ".join(f"{count} {name}" for name, count in fused.most_common())
     lines = [f"fused into {runs} native run{'s' * (runs != 1)}: {counts or 'nothing'}"]
