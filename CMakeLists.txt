@@ -34,6 +34,10 @@ file(GLOB conv_sources CONFIGURE_DEPENDS csrc/conv/*.cpp)
 # Box results must match torchvision's bit for bit; convolution wants every fused multiply-add.
 set_source_files_properties(${box_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 set_source_files_properties(${conv_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+# Where its inner loop happens to start changes a product's speed by up to 15%.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_property(SOURCE csrc/conv/gemm.cpp APPEND PROPERTY COMPILE_OPTIONS -falign-loops=64)
+endif()
 
 # Compiles every kernel into the namespace `name`, with the remaining arguments as flags.
 function(add_instruction_set name)

@@ -18,9 +18,9 @@ import numpy as np
 import facedet_fast as ff
 from facedet_fast import _core
 from facedet_fast.ops.backends import cpu
-from facedet_fast.ops.conv_grad import compute_conv2d_weight_grad
+from facedet_fast.ops.compute.conv_grad import conv2d_weight_grad
+from facedet_fast.ops.compute.iou import box_iou_grad
 from facedet_fast.ops.geometry import Axis
-from facedet_fast.ops.iou import box_iou_grad
 
 # (inputs, outputs, kernel, stride, groups): a stem, Winograd, pointwise, depthwise and odd layers.
 LAYERS = [(3, 16, 4, 2, 1), (32, 48, 3, 1, 1), (24, 70, 1, 1, 1), (20, 20, 3, 2, 20)]
@@ -111,7 +111,7 @@ def convolution_cases(rng: np.random.Generator) -> Iterator[Case]:
         )
         geometry = [stride] * 2, [padding] * 4, (1, 1), groups, "auto", None
         arguments = grad, image, weight, *geometry
-        yield Case(compute_conv2d_weight_grad, arguments, {}, expected.numpy(), close)
+        yield Case(conv2d_weight_grad, arguments, {}, expected.numpy(), close)
 
     every_half = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, 1, 256, 256)
     one = np.ones((1, 1, 1, 1), np.float16)

@@ -147,6 +147,7 @@ void DirectConv<T>::compute_on_one_patch(const ConvProblem<T>& problem,
       params.depth = inputs.count * panels_.taps / params.segments;
       params.a_offset = panel.inputs.first - channels.first + inputs.first;
       params.b = blocks_.fetch(nth, block, buffer, packer());
+      params.next_b = blocks_.after(nth, block);
       params.accumulate = block > 0 || problem.residual;
       params.addend_offset = block == 0 && problem.residual ? residual_offset(problem) : 0;
       params.bias = block == 0 && problem.bias ? problem.bias + panel.outputs.first : nullptr;

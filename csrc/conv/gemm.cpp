@@ -28,6 +28,12 @@ struct MicroKernel {
       return ragged && v == Vectors - 1 ? load_first(from, last_lanes) : load(from);
     };
 
+    // Spread over all the steps, so that memory is never idle. Narrow tiles have no load to spare.
+    constexpr bool kPrefetches = Kind == Operand::kBroadcast && Vectors > 2;
+    uintptr_t ahead = reinterpret_cast<uintptr_t>(p.next_b ? p.next_b : p.b);
+    const Index ahead_step =
+        p.next_b ? min<Index>(ceil_div(Vectors * kVectorBytes * Rows, p.rows), 64) : 0;
+
     for (Index first = begin; first < end; first += Rows) {
       Vec<T> sums[Rows][Vectors];
       FACEDET_UNROLL
@@ -69,6 +75,10 @@ struct MicroKernel {
                 sums[i][v] += a[i][k] * weights[v];
               }
             }
+          }
+          if constexpr (kPrefetches) {
+            __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+            ahead += ahead_step;
           }
           b += Vectors * kStep;
           members += 1;

@@ -27,6 +27,7 @@ struct GemmParams {
   Index c_offset = 0;
 
   const T* padding = nullptr;  // zeros: a segment that points only here is skipped
+  const T* next_b = nullptr;   // or as many weights as `b` has, to fetch meanwhile
   const T* bias = nullptr;
   bool accumulate = false;  // add what lies `addend_offset` past c, before the activation
   Index addend_offset = 0;

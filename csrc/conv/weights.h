@@ -40,6 +40,12 @@ class WeightBlocks {
     return buffer;
   }
 
+  // The block that follows, if it is packed already.
+  const T* after(Index panel, Index block) const {
+    const Index next = panel * count + block + 1;
+    return all_ && next < total_ ? all_ + next * block_size_ : nullptr;
+  }
+
   const Index count;  // in each panel
 
  private:

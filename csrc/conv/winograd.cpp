@@ -152,15 +152,17 @@ bool WinogradConv::compute(const ConvProblem<float>& problem, const Points& inpu
     params.width = panel.pitch;
     for (Index block = 0; block < blocks_.count; ++block) {
       const Range channels = blocks_.inputs_of(block);
+      const Index point_pitch = weight_rows(channels.count) * panel.pitch;
       params.depth = channels.count;
       params.a_offset = panel.inputs.first - first_channel + channels.first;
       params.b = blocks_.fetch(nth, block, buffer, transformer(trust));
       params.c_offset = 0;
       params.accumulate = block > 0;
       for (int point = 0; point < kPoints; ++point) {
+        if (!buffer) params.next_b = params.b + point_pitch;
         gemm(params);
         params.a_offset += inputs.pitch;
-        params.b += weight_rows(channels.count) * panel.pitch;
+        params.b += point_pitch;
         params.c_offset += sums.pitch;
       }
     }

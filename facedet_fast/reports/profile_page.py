@@ -111,6 +111,7 @@ def _stages(profile: Profile) -> list[Block]:
 def _layers(profile: Profile) -> list[Block]:
     detector, peak = profile.detector, profile.roofs.flops[profile.detector.precision]
     flops = sum(layer.flops for layer in detector.layers)
+    needed = sum(layer.needed_flops for layer in detector.layers)
     total = sum(layer.seconds for layer in detector.layers)
     rows = [
         (
@@ -121,7 +122,7 @@ def _layers(profile: Profile) -> list[Block]:
             f"{layer.seconds / total:.1%}",
             _figure(layer.flops / layer.bytes),
             _figure(layer.flops / layer.seconds / 1e9),
-            f"{layer.flops / layer.seconds / peak:.0%}",
+            f"{layer.needed_flops / layer.seconds / peak:.0%}",
         )
         for number, layer in enumerate(detector.layers, 1)
     ]
@@ -129,14 +130,12 @@ def _layers(profile: Profile) -> list[Block]:
     caption = "Layers are numbered as in the table, and a larger dot takes more time."
     if profile.device == "cpu":
         caption += " A layer whose features stay in a cache can pass the memory's roof."
-    if profile.device == "cpu" and detector.precision == "float32":
-        caption += " Winograd's method saves multiplications, so a 3x3 layer can pass the peak."
     return [
         Heading("The detector by layer"),
         f"The network does {_figure(flops / 1e9)} GFLOP over levels of "
         f"{', '.join(f'{width}x{height}' for width, height in detector.levels)}, at "
-        f"{flops / total / peak:.0%} of the measured {detector.precision} peak. Taps on "
-        "padding count as work, though the kernels may skip them.",
+        f"{needed / total / peak:.0%} of the measured {detector.precision} peak. Shares of "
+        "the peak leave out taps on padding, and what Winograd's method saves.",
         Plot(plot_roofline(detector, profile.roofs), caption),
         Table(headings, rows, text_columns=(0, 1)),
     ]

@@ -71,8 +71,8 @@ def plot_roofline(detector: DetectorTime, roofs: Roofs) -> Figure:
     numbers, layers = zip(
         *((n, c) for n, c in enumerate(detector.layers, 1) if c.flops), strict=True
     )
-    intensity = np.array([layer.flops / layer.bytes for layer in layers])
-    rate = np.array([layer.flops / layer.seconds for layer in layers]) / 1e9
+    intensity = np.array([layer.needed_flops / layer.bytes for layer in layers])
+    rate = np.array([layer.needed_flops / layer.seconds for layer in layers]) / 1e9
     share = np.array([layer.seconds for layer in layers]) / sum(c.seconds for c in layers)
     peak = roofs.flops[detector.precision] / 1e9
     ridges = [1e9 * peak / speed for speed in roofs.bandwidth.values()]
