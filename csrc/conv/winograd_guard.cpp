@@ -57,22 +57,23 @@ bool every_window_exceeds(float needed, const float* const* pixels, Range channe
 bool is_safe(const float* const* pixels, Range channels, const float* trust, int rows,
              int columns) {
   V peaks[2] = {}, energies[kSpan] = {}, quarters[2][2] = {};
-  for (Index c = 0; c < channels.count; c += kStep) {
-    const int lanes = lanes_before<float>(channels.count, c);
-    const V weight = load(trust + c);
-    FACEDET_UNROLL
-    for (int y = 0; y < kSpan; ++y) {
+  // A row at a time: the same channels of all 36 pixels may compete for a few sets of the cache.
+  FACEDET_UNROLL
+  for (int y = 0; y < kSpan; ++y) {
+    for (Index c = 0; c < channels.count; c += kStep) {
+      const int lanes = lanes_before<float>(channels.count, c);
       V row[kSpan];
       FACEDET_UNROLL
       for (int x = 0; x < kSpan; ++x) {
-        row[x] = magnitude<float>(load_first(pixels[kSpan * y + x] + channels.first + c, lanes));
+        row[x] =
+            opaque(magnitude<float>(load_first(pixels[kSpan * y + x] + channels.first + c, lanes)));
         energies[x] += row[x] * row[x];
       }
       const V row_peak = max(max(max(row[0], row[1]), max(row[2], row[3])), max(row[4], row[5]));
       peaks[y % 2] = max(peaks[y % 2], row_peak);
       if (y == 0 || y == kSpan - 1) continue;
-      quarters[(y - 1) / 2][0] += (row[1] + row[2]) * weight;
-      quarters[(y - 1) / 2][1] += (row[3] + row[4]) * weight;
+      quarters[(y - 1) / 2][0] += (row[1] + row[2]) * load(trust + c);
+      quarters[(y - 1) / 2][1] += (row[3] + row[4]) * load(trust + c);
     }
   }
   const float peak = reduce_lanes<float>(max(peaks[0], peaks[1]), kGreatest);

@@ -23,8 +23,9 @@ class ChannelTrust {
       cells::V sums[3], leasts[3];
       FACEDET_UNROLL
       for (int y = 0; y < 3; ++y) {
-        const auto a = magnitude<float>(taps[y][0]), b = magnitude<float>(taps[y][1]);
-        const auto c = magnitude<float>(taps[y][2]);
+        const auto a = opaque(magnitude<float>(taps[y][0]));
+        const auto b = opaque(magnitude<float>(taps[y][1]));
+        const auto c = opaque(magnitude<float>(taps[y][2]));
         sums[y] = a + b + c;
         leasts[y] = min(min(a, b), c);
       }
