@@ -39,8 +39,8 @@ class Untraceable(ValueError):
 
 
 _TYPE_TESTS = (isinstance, hasattr, getattr)
-_PURE_BUILTINS = (*_TYPE_TESTS, abs, all, any, callable, divmod, format, issubclass, iter, len)
-_PURE_BUILTINS += (max, min, pow, repr, round, sorted, sum)
+_PURE_BUILTINS = {abs, all, any, callable, divmod, format, issubclass, iter, len, max, min, pow}
+_PURE_BUILTINS |= {repr, round, sorted, sum, *_TYPE_TESTS}
 _PURE_PACKAGES = ("math", "_operator", "torch")
 _READING_METHODS = frozenset({"copy", "count", "get", "index", "items", "keys", "values"})
 # What these return, or what they set, differs between the calls that one trace serves.
@@ -110,10 +110,10 @@ class Watcher:
         if module.training:
             self.refuse("it is in training mode", module)
 
-    def snapshot(self, constants: list[Tensor]) -> Snapshot:
-        """Return the present state of all that the code has read."""
-        tensors = self._tensors + constants
-        return Snapshot(self._modules.values(), tensors, self._variables.values())
+    def outside(self) -> Snapshot:
+        """Return the present state of what the code has read, apart from the root's own."""
+        modules = (module for key, module in self._modules.items() if key not in self._names)
+        return Snapshot(modules, self._tensors, variables=self._variables.values())
 
     def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
         if self._tracer_frame is not None:
@@ -136,7 +136,8 @@ class Watcher:
             return
         self.is_testing_type = False
         owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-        self._watch(owner)
+        if isinstance(owner, nn.Module):
+            self._watch(owner)
         if code is _MODULE_CALL:
             self._enter_module(owner)
         elif not _is_trusted(frame):

@@ -6,12 +6,13 @@ and records `+=` as `+`. This uses only its proxies and its graph.
 
 import dis
 import gc
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -20,7 +21,7 @@ from torch.utils import _pytree as pytree
 
 from facedet_fast.capture import operations
 from facedet_fast.capture.purity import Watcher
-from facedet_fast.capture.snapshot import Snapshot
+from facedet_fast.capture.snapshot import Tripwire
 
 PLAIN_VALUES = (type(None), bool, int, float, str)
 
@@ -38,7 +39,7 @@ class Trace(NamedTuple):
 
     graph: fx.Graph
     structure: pytree.TreeSpec
-    snapshot: Snapshot  # the graph is right only while this is current
+    tripwire: Tripwire  # the graph is right only while this is current
 
 
 def trace(
@@ -47,6 +48,7 @@ def trace(
     """Record `module.forward(*args, **kwargs)`, for tensors of any size with those ranks.
 
     Args:
+        module: a private copy, which is given a `Tripwire`.
         args, kwargs: tensors, of which only the rank and device are used, and `PLAIN_VALUES`.
         name: the module's own, for messages.
 
@@ -94,7 +96,7 @@ def _trace(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], na
             watcher.refuse("it returns something that is not computed from its input")
     tracer.graph.output(tracer.create_arg(leaves))
     constants = [node.meta["value"] for node in tracer.graph.nodes if _is_constant(node)]
-    return Trace(tracer.graph, structure, watcher.snapshot(constants))
+    return Trace(tracer.graph, structure, Tripwire(module, constants, watcher.outside()))
 
 
 def _watched(forward: Callable[[], Any], watcher: Watcher) -> Any:
@@ -239,7 +241,7 @@ class _Value(operations.AssigningProxy):
             self.tracer.assume(self, "length", count)
         else:
             count = len(self)
-        return iter([self[nth] for nth in range(count)])
+        return iter([operator.getitem(cast(Any, self), nth) for nth in range(count)])
 
     def __len__(self) -> int:
         return self.tracer.length(self)

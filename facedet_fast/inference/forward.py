@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, nn, overrides
 from torch.utils import _pytree as pytree
 
 from facedet_fast.capture.hazards import has_global_hooks
@@ -33,7 +33,7 @@ class OptimizedForward:
 
     def __init__(self, module: nn.Module, path: str, backend: Backend) -> None:
         patched = vars(module).get("forward")
-        self._patched = patched._patched if isinstance(patched, OptimizedForward) else patched
+        self._patched: Any = patched._patched if isinstance(patched, OptimizedForward) else patched
         self._module, self.path, self._backend = module, path, backend
         self.programs: dict[tuple[Any, ...], Program | Untraceable] = {}
         self.misfits: dict[tuple[Any, ...], str] = {}  # calls whose program raised, and its message
@@ -51,10 +51,10 @@ class OptimizedForward:
             return self.__wrapped__(*args, **kwargs)
         if is_tracing():
             return self._traceable()(*args, **kwargs)
-        if not self.path:
-            self._check_call(args, kwargs)
         values = (*args, *kwargs.values())
         inputs = [value for value in values if isinstance(value, Tensor)]
+        if not self.path:
+            self._check_call(inputs if len(inputs) == len(values) else pytree.tree_leaves(values))
         if _is_ordinary(inputs):
             program = self._program(args, kwargs)
             if isinstance(program, Program) and program.runs:
@@ -100,12 +100,11 @@ class OptimizedForward:
         self.programs[signature] = program
         return program
 
-    def _check_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _check_call(self, arguments: list[Any]) -> None:
         if self._module.training:
             raise RuntimeError("an optimised model cannot run in training mode: call eval()")
-        if torch.is_grad_enabled():
-            leaves = pytree.tree_leaves((args, kwargs))
-            if any(isinstance(leaf, Tensor) and leaf.requires_grad for leaf in leaves):
+        for argument in arguments:
+            if isinstance(argument, Tensor) and argument.requires_grad and torch.is_grad_enabled():
                 raise RuntimeError(
                     "an optimised model has no gradients, but an input "
                     "requires one: detach it, call under torch.no_grad(), or use the original model"
@@ -123,7 +122,15 @@ def _is_ordinary(inputs: list[Tensor]) -> bool:
             or torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
         ):
             return False
-    return not (is_observed(torch) or has_global_hooks())
+    return not (is_observed(torch) or has_global_hooks() or _has_function_mode(inputs))
+
+
+def _has_function_mode(inputs: list[Tensor]) -> bool:
+    """Whether a mode may change what torch's functions do. A default device does not."""
+    if not overrides.has_torch_function(inputs):
+        return False
+    modes = overrides._get_current_function_mode_stack()
+    return any(type(mode).__module__ != "torch.utils._device" for mode in modes)
 
 
 def _form_of(value: Any) -> tuple[Any, ...]:

@@ -36,7 +36,7 @@ def conv2d(
 ) -> Feature:
     padded = run.values.get(input)
     x, extra = padded if isinstance(padded, Padded) else (run.image(input), (0, 0, 0, 0))
-    filters, tensor = run.array(weight), constant_of(weight)
+    filters = run.array(weight)
     outputs, inputs, *kernel = filters.shape
     stride, dilation = pair("stride", stride, 1), pair("dilation", dilation, 1)
     own = padding_sides(padding, kernel, stride, dilation)
@@ -57,7 +57,8 @@ def conv2d(
     )
     parameters = Parameters(filters.transpose(0, 2, 3, 1), _vector(run, bias, outputs, 0))
     like = x._replace(is_pixel=x.is_pixel and not (top or left or bottom or right))
-    return run.add(node, like, True if looks_channels_last(tensor) else None, parameters)
+    layout = True if looks_channels_last(weight.meta["value"]) else None
+    return run.add(node, like, layout, parameters)
 
 
 def linear(run: RunBuilder, name: str, input: Any, weight: Any, bias: Any = None) -> Feature:

@@ -31,14 +31,15 @@ class Program:
     """A function of a trace's inputs, which raises if they do not fit it. It has no effects."""
 
     def __init__(self, trace: Trace, backend: Backend) -> None:
-        self.is_current, self._structure = trace.snapshot.is_current, trace.structure
+        self.is_current, self._structure = trace.tripwire.is_current, trace.structure
+        self._is_one_leaf = trace.structure.is_leaf()
         partition = _Partition(trace.graph, backend)
         self.runs, self.fused, self.in_torch = partition.runs, partition.fused, partition.in_torch
         self._forward = fx.GraphModule(partition.attributes, partition.graph).forward
 
     def __call__(self, inputs: list[Tensor]) -> Any:
         leaves = self._forward(*inputs)
-        return pytree.tree_unflatten(leaves, self._structure)
+        return leaves[0] if self._is_one_leaf else pytree.tree_unflatten(leaves, self._structure)
 
 
 class _Partition:

@@ -74,6 +74,9 @@ def test_refusals(model, images):
         lambda module: setattr(module[0][0], "stride", (2, 2)),
         lambda module: module.__setitem__(5, nn.Identity().eval()),
         lambda module: module.append(nn.ReLU().eval()),
+        lambda module: module[0].insert(1, nn.Tanh().eval()),
+        lambda module: module.pop(1) and module.pop(-1),
+        lambda module: [buffer.add_(1) for buffer in module.buffers()],
         lambda module: module.half().float(),
         lambda module: module[0][1].train(),
     ],
@@ -84,7 +87,21 @@ def test_it_follows_changes_to_itself(model, images, change):
     with torch.no_grad():
         change(fast), change(model)
     assert not torch.equal(assert_same_call(fast, model, images), before)
-    assert "2 conv2d" in repr(fast)
+    assert "conv2d" in fast.extra_repr()
+
+
+def test_it_follows_changes_through_a_layer_that_was_fetched_earlier(model, images):
+    fast = optimize_for_inference(model)
+    layers = [module[0][0] for module in (fast, model)]
+    for change in [
+        lambda layer: setattr(layer, "padding", (2, 2)),
+        lambda layer: layer.weight.detach().mul_(2),
+        lambda layer: layer.register_forward_hook(lambda _, inputs, output: -output),
+    ]:
+        before = assert_same_call(fast, model, images)
+        for layer in layers:
+            change(layer)
+        assert not torch.equal(assert_same_call(fast, model, images), before)
 
 
 def saved_and_loaded(module):
@@ -109,6 +126,9 @@ def test_copies(model, images, duplicate):
         other = duplicate(fast)
     nn.init.zeros_(fast[0][0].weight)
     assert torch.equal(other(images), expected)
+    with torch.inference_mode():
+        other.load_state_dict(fast.state_dict())
+    assert torch.equal(other(images), fast(images))
     assert_one_run(other.extra_repr())
 
 
@@ -128,6 +148,11 @@ class Tagged(torch.Tensor):
     pass
 
 
+class WithoutRelu(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        return args[0] if func is nn.functional.relu else func(*args, **(kwargs or {}))
+
+
 @torch.no_grad()
 def test_other_inputs_run_in_torch(model, images):
     features = trained(nn.Sequential(nn.Conv2d(4, 4, 3), nn.ReLU()))
@@ -137,8 +162,9 @@ def test_other_inputs_run_in_torch(model, images):
         assert type(result) is type(unusual)
         assert torch.equal(result, features(unusual))
     assert torch.equal(torch.vmap(fast)(images), torch.vmap(features)(images))
-    with torch.autocast("cpu"):
-        assert torch.equal(fast(images), features(images))
+    for context in torch.autocast("cpu"), WithoutRelu():
+        with context:
+            assert torch.equal(fast(images), features(images))
     with pytest.raises(RuntimeError, match="should be the same"):
         fast(images.double())
     assert torch.equal(fast.double()(images.double()), features.double()(images.double()))
