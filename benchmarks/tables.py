@@ -147,6 +147,16 @@ def detector_tables(times):
     yield table("Commands, from start to exit", ("Command", "ms"), rows)
 
 
+def busy_tables(times):
+    shares = defaultdict(dict)
+    for case, t in times["busy"].items():
+        job, load = case.split("; ")
+        shares[job][load] = figure(t["one thread"] / t["default"])
+    loads = next(iter(shares.values()), ())
+    rows = [(job, *by_load.values()) for job, by_load in shares.items()]
+    yield table("Busy cores: the default's throughput over one thread's", ("Job", *loads), rows)
+
+
 def sweep_tables(times):
     ratios = defaultdict(lambda: defaultdict(list))
     for op, cases in times.items():
@@ -197,6 +207,7 @@ def render(results):
     parts = [
         f"Measured on {hardware}, with {versions}.",
         *detector_tables(times),
+        *busy_tables(times),
         *box_tables(times),
         *conv_tables(times, results["flops"]),
         *other_tables(times),
