@@ -20,6 +20,12 @@
 
 #define FACEDET_OTHER_KERNELS(KERNEL)                                                          \
   KERNEL(void, conv2d_half, (const HalfConvProblem&))                                          \
+  /* These four return false for layers or data that they leave to the kernels above. */       \
+  KERNEL(bool, conv2d_bfloat16, (const ConvProblem<Bfloat16>&))                                \
+  KERNEL(bool, conv2d_weight_grad_bfloat16, (const ConvProblem<Bfloat16>&))                    \
+  /* Reads `output` and writes `input`. */                                                     \
+  KERNEL(bool, depthwise_input_grad, (const ConvProblem<float>&))                              \
+  KERNEL(bool, depthwise_input_grad_bfloat16, (const ConvProblem<Bfloat16>&))                  \
   /* Whether int8 products can be summed in that many bits: see Int8Weights. */                \
   KERNEL(bool, sums_bytes_in, (int bits))                                                      \
   /* Packs the weights and plans each layer, in memory taken from the storage. */              \

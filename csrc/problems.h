@@ -64,6 +64,10 @@ struct ConvProblem {
   int threads;
 };
 
+struct Bfloat16 {
+  uint16_t bits;
+};
+
 struct HalfConvProblem {
   Image<int16_t> output, input;  // the bits of float16 or bfloat16 numbers
   bool is_bfloat;

@@ -1,4 +1,4 @@
-// Vectors of the instruction set being compiled. Every intrinsic is here or in simd_int8.h.
+// Vectors of the instruction set being compiled. Every intrinsic is here or in a simd_*.h.
 // Kernels call no STL function on built-in types: the linker would keep one copy for all sets.
 #pragma once
 
@@ -11,7 +11,7 @@
 #include <immintrin.h>
 #endif
 
-#define FACEDET_UNROLL _Pragma("GCC unroll 36")
+#define FACEDET_UNROLL _Pragma("GCC unroll 40")
 
 namespace facedet::FACEDET_ISA {
 

@@ -100,6 +100,37 @@ def conv2d_weight_grad(
     threads: int,
     /,
 ) -> None: ...
+def try_conv2d_bfloat16(
+    out: _Buffer,
+    input: _Buffer,
+    weight: _Buffer,
+    bias: _Buffer | None,
+    rows: _Axis,
+    columns: _Axis,
+    activation: int,
+    algorithm: int,
+    threads: int,
+    /,
+) -> bool: ...
+def try_conv2d_weight_grad_bfloat16(
+    out: _Buffer,
+    input: _Buffer,
+    grad_output: _Buffer,
+    rows: _Axis,
+    columns: _Axis,
+    algorithm: int,
+    threads: int,
+    /,
+) -> bool: ...
+def try_depthwise_input_grad(
+    out: _Buffer,
+    grad_output: _Buffer,
+    weight: _Buffer,
+    rows: _Axis,
+    columns: _Axis,
+    threads: int,
+    /,
+) -> bool: ...
 def im2col(out: _Buffer, input: _Buffer, rows: _Axis, columns: _Axis, threads: int, /) -> None: ...
 def col2im(
     out: _Buffer, patches: _Buffer, rows: _Axis, columns: _Axis, threads: int, /

@@ -3,6 +3,16 @@
 #include "bindings/arrays.h"
 
 namespace facedet {
+
+// NumPy has no such type.
+template <>
+bool holds<Bfloat16>(py::handle object, int rank) {
+  constexpr int kCpu = 1, kBfloatCode = 4;
+  const DlpackTensor* tensor = dlpack_tensor(object);
+  return tensor && tensor->device_type == kCpu && tensor->rank == rank && tensor->strides &&
+         tensor->type_code == kBfloatCode && tensor->type_bits == 16 && tensor->type_lanes == 1;
+}
+
 namespace {
 
 // From (stride, origin, dilation, table or None).
@@ -59,16 +69,34 @@ void set_epilogue(ConvProblem<T>& problem, py::handle bias, int activation, int 
   problem.algorithm = Algorithm(algorithm);
 }
 
+template <class T>
+ConvProblem<T> forward_problem(py::handle out, py::handle input, py::handle weight, py::handle bias,
+                               const py::tuple& rows, const py::tuple& columns, int activation,
+                               int algorithm, int threads) {
+  ConvProblem<T> problem =
+      conv_problem<T>(view_of<T, 4>(out), view_of<T, 4>(input), weight, rows, columns, threads);
+  set_epilogue(problem, bias, activation, algorithm);
+  return problem;
+}
+
 void conv2d(py::handle out, py::handle input, py::handle weight, py::handle bias,
             const py::tuple& rows, const py::tuple& columns, int activation, int algorithm,
             int threads) {
   with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
-    using T = decltype(zero);
-    ConvProblem<T> problem =
-        conv_problem<T>(view_of<T, 4>(out), view_of<T, 4>(input), weight, rows, columns, threads);
-    set_epilogue(problem, bias, activation, algorithm);
-    without_gil(kernels.conv2d, problem);
+    without_gil(kernels.conv2d,
+                forward_problem<decltype(zero)>(out, input, weight, bias, rows, columns, activation,
+                                                algorithm, threads));
   });
+}
+
+// Each try_ function returns false where the caller must use a general kernel instead.
+bool try_conv2d_bfloat16(py::handle out, py::handle input, py::handle weight, py::handle bias,
+                         const py::tuple& rows, const py::tuple& columns, int activation,
+                         int algorithm, int threads) {
+  return holds<Bfloat16>(input, 4) &&
+         without_gil(active_instruction_set().conv2d_bfloat16,
+                     forward_problem<Bfloat16>(out, input, weight, bias, rows, columns, activation,
+                                               algorithm, threads));
 }
 
 // `out` and `input` are viewed as int16. The weight and the bias are float32.
@@ -86,21 +114,49 @@ void conv2d_half(py::handle out, py::handle input, py::handle weight, py::handle
   without_gil(active_instruction_set().conv2d_half, problem);
 }
 
+template <class T>
+ConvProblem<T> weight_grad_problem(py::handle out, py::handle input, py::handle grad_output,
+                                   const py::tuple& rows, const py::tuple& columns, int algorithm,
+                                   int threads) {
+  ConvProblem<T> problem = conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(input), out,
+                                           rows, columns, threads);
+  problem.algorithm = Algorithm(algorithm);
+  View<T, 5> inputs_last = problem.weight;
+  std::rotate(inputs_last.size + kIn, inputs_last.size + kTapRow, inputs_last.size + 5);
+  std::rotate(inputs_last.stride + kIn, inputs_last.stride + kTapRow, inputs_last.stride + 5);
+  require((is_contiguous(problem.weight) || is_contiguous(inputs_last)) && !problem.rows.table &&
+          problem.rows.dilation > 0 && problem.columns.dilation > 0);
+  return problem;
+}
+
 void conv2d_weight_grad(py::handle out, py::handle input, py::handle grad_output,
                         const py::tuple& rows, const py::tuple& columns, int algorithm,
                         int threads) {
   with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
-    using T = decltype(zero);
-    ConvProblem<T> problem = conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(input), out,
-                                             rows, columns, threads);
-    problem.algorithm = Algorithm(algorithm);
-    View<T, 5> inputs_last = problem.weight;
-    std::rotate(inputs_last.size + kIn, inputs_last.size + kTapRow, inputs_last.size + 5);
-    std::rotate(inputs_last.stride + kIn, inputs_last.stride + kTapRow, inputs_last.stride + 5);
-    require((is_contiguous(problem.weight) || is_contiguous(inputs_last)) && !problem.rows.table &&
-            problem.rows.dilation > 0 && problem.columns.dilation > 0);
-    without_gil(kernels.conv2d_weight_grad, problem);
+    without_gil(kernels.conv2d_weight_grad,
+                weight_grad_problem<decltype(zero)>(out, input, grad_output, rows, columns,
+                                                    algorithm, threads));
   });
+}
+
+bool try_conv2d_weight_grad_bfloat16(py::handle out, py::handle input, py::handle grad_output,
+                                     const py::tuple& rows, const py::tuple& columns, int algorithm,
+                                     int threads) {
+  return without_gil(
+      active_instruction_set().conv2d_weight_grad_bfloat16,
+      weight_grad_problem<Bfloat16>(out, input, grad_output, rows, columns, algorithm, threads));
+}
+
+bool try_depthwise_input_grad(py::handle out, py::handle grad_output, py::handle weight,
+                              const py::tuple& rows, const py::tuple& columns, int threads) {
+  const auto run = [&](auto zero, auto kernel) {
+    using T = decltype(zero);
+    return without_gil(kernel, conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(out),
+                                               weight, rows, columns, threads));
+  };
+  const InstructionSet& kernels = active_instruction_set();
+  if (holds<float>(out, 4)) return run(float{}, kernels.depthwise_input_grad);
+  return holds<Bfloat16>(out, 4) && run(Bfloat16{}, kernels.depthwise_input_grad_bfloat16);
 }
 
 template <class T>
@@ -156,6 +212,9 @@ void bind_conv(py::module_& module) {
   module.def("conv2d", conv2d);
   module.def("conv2d_half", conv2d_half);
   module.def("conv2d_weight_grad", conv2d_weight_grad);
+  module.def("try_conv2d_bfloat16", try_conv2d_bfloat16);
+  module.def("try_conv2d_weight_grad_bfloat16", try_conv2d_weight_grad_bfloat16);
+  module.def("try_depthwise_input_grad", try_depthwise_input_grad);
   module.def("im2col", im2col);
   module.def("col2im", col2im);
   module.def("pool2d", pool2d);

@@ -1,4 +1,6 @@
 // Chooses how one call of a convolution is computed.
+#include "conv/conv2d_bfloat16.h"
+#include "conv/depthwise.h"
 #include "conv/direct.h"
 #include "conv/winograd.h"
 #include "kernel_table.h"
@@ -15,6 +17,22 @@ void face_forward(Axis& axis, View<T, 5>& weight, WeightDim dim) {
   axis.dilation = -axis.dilation;
   weight.data += last * weight.stride[dim];
   weight.stride[dim] = -weight.stride[dim];
+}
+
+template <class T>
+ConvProblem<T> facing_forward(ConvProblem<T> problem) {
+  face_forward(problem.rows, problem.weight, kTapRow);
+  face_forward(problem.columns, problem.weight, kTapColumn);
+  return problem;
+}
+
+// Winograd's method on widened images beats the bfloat16 product once there are enough channels to
+// repay the transforms of the images, and enough pixels to repay those of the weights.
+bool is_faster_by_winograd(const ConvProblem<Bfloat16>& problem) {
+  constexpr Index kFewestChannels = 48, kFewestPixels = 400;
+  const Index* size = problem.weight.size;
+  return min(size[kIn], size[kOut]) >= kFewestChannels &&
+         pixel_count(problem.output) >= kFewestPixels && winograd_pays(shapes_as<float>(problem));
 }
 
 // A depthwise layer with several filters a channel is that many plain ones, which fill whole
@@ -40,10 +58,9 @@ void convolve_by_filter(const ConvProblem<T>& problem) {
 
 template <class T>
 void conv2d(const ConvProblem<T>& given) {
-  ConvProblem<T> problem = given;
-  face_forward(problem.rows, problem.weight, kTapRow);
-  face_forward(problem.columns, problem.weight, kTapColumn);
+  const ConvProblem<T> problem = facing_forward(given);
   if constexpr (std::is_same_v<T, float>) {
+    if (depthwise_conv2d(problem)) return;
     if (winograd_pays(problem) && winograd_conv2d(problem)) return;
   }
   const Index* size = problem.weight.size;
@@ -56,5 +73,12 @@ void conv2d(const ConvProblem<T>& given) {
 
 template void conv2d(const ConvProblem<float>&);
 template void conv2d(const ConvProblem<double>&);
+
+bool conv2d_bfloat16(const ConvProblem<Bfloat16>& given) {
+  const ConvProblem<Bfloat16> problem = facing_forward(given);
+  if (depthwise_conv2d(problem)) return true;
+  return suits_pair_products(problem) && !is_faster_by_winograd(problem) &&
+         convolve_by_pairs(problem);
+}
 
 }  // namespace facedet::FACEDET_ISA

@@ -1,5 +1,6 @@
 // Convolution of float16 and bfloat16 images. Each band of rows is widened, convolved in float32
 // and narrowed while it is in the cache.
+#include "conv/dense_image.h"
 #include "conv/tiling.h"
 #include "kernel_table.h"
 #include "threads.h"
@@ -12,17 +13,14 @@ using Floats = Vec<float>;
 constexpr int kStep = kLanes<float>;
 constexpr Index kBandFloats = 96 << 10, kFewestBandRows = 8;
 
-struct Bfloat16 {
+struct Bfloat16Format {
   static FACEDET_INLINE Bits widen(Bits half) { return half << 16; }
 
-  static FACEDET_INLINE Bits narrow(Bits bits) {
-    const Bits rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    return Floats(bits) == Floats(bits) ? rounded : splat<uint32_t>(0x7fc0);
-  }
+  static FACEDET_INLINE Bits narrow(Bits bits) { return round_to_bfloat16(Floats(bits)) >> 16; }
 };
 
 // Added to 0.5, a subnormal half lands in the low bits of a float, rounded to the nearest.
-struct Float16 {
+struct Float16Format {
   static constexpr uint32_t kRebias = (127 - 15) << 23, kOneHalf = 126 << 23;
 
   static FACEDET_INLINE Bits widen(Bits half) {
@@ -100,13 +98,8 @@ void convert(const Image<To>& to, const Image<From>& from) {
 
 // Of the same size, and planar unless `half` has adjacent channels.
 Image<float> floats_like(Scratch& scratch, const Image<int16_t>& half) {
-  const auto [images, channels, rows, columns] = half.size;
-  float* data = scratch.take<float>(images * channels * rows * columns);
-  if (has_adjacent_channels(half))
-    return interleaved(data, images, channels, rows, columns, channels);
-  return {data,
-          {images, channels, rows, columns},
-          {channels * rows * columns, rows * columns, columns, 1}};
+  return dense_image(scratch.take<float>(element_count(half)), half.size,
+                     has_adjacent_channels(half));
 }
 
 template <class Format>
@@ -157,7 +150,7 @@ void convolve(const HalfConvProblem& problem) {
 }  // namespace
 
 void conv2d_half(const HalfConvProblem& problem) {
-  problem.is_bfloat ? convolve<Bfloat16>(problem) : convolve<Float16>(problem);
+  problem.is_bfloat ? convolve<Bfloat16Format>(problem) : convolve<Float16Format>(problem);
 }
 
 }  // namespace facedet::FACEDET_ISA

@@ -1,20 +1,23 @@
-// Packs floating-point weights of any layout as the GEMM reads them.
+// Packs floating-point weights of any layout as the GEMM reads them. Bfloat16 becomes float.
 #pragma once
 
 #include "conv/panels.h"
+#include "simd_bfloat16.h"
 
 namespace facedet::FACEDET_ISA {
 
 // Calls emit with each of `length` vectors that hold one element of every filter.
-template <class T, class Emit>
-FACEDET_INLINE void read_across(const T* const* filters, Index offset, Index length, Emit emit) {
+template <class Weight, class Emit>
+FACEDET_INLINE void read_across(const Weight* const* filters, Index offset, Index length,
+                                Emit emit) {
+  using T = Wide<Weight>;
   constexpr int kStep = kLanes<T>;
   for (Index first = 0; first < length; first += kStep) {
     const int lanes = lanes_before<T>(length, first);
     Vec<T> block[kStep];
     FACEDET_UNROLL
     for (int i = 0; i < kStep; ++i)
-      block[i] = opaque(load_first(filters[i] + offset + first, lanes));
+      block[i] = opaque(load_wide(filters[i] + offset + first, lanes));
     transpose<T>(block);
     FACEDET_UNROLL
     for (int i = 0; i < kStep; ++i) {
@@ -23,8 +26,24 @@ FACEDET_INLINE void read_across(const T* const* filters, Index offset, Index len
   }
 }
 
-template <class T>
-void pack_filters(const View<T, 5>& weight, const T* const* filters, Index inputs, T* to,
+template <class Weight>
+FACEDET_INLINE Vec<Wide<Weight>> gather(const Weight* const* filters, Index offset) {
+  using T = Wide<Weight>;
+  if constexpr (std::is_same_v<Weight, Bfloat16>) {
+    Vec<uint32_t> bits{};
+    FACEDET_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) bits[i] = filters[i][offset].bits;
+    return Vec<T>(bits << 16);
+  } else {
+    Vec<T> values{};
+    FACEDET_UNROLL
+    for (int i = 0; i < kLanes<T>; ++i) values[i] = filters[i][offset];
+    return values;
+  }
+}
+
+template <class Weight, class T>
+void pack_filters(const View<Weight, 5>& weight, const Weight* const* filters, Index inputs, T* to,
                   Index pitch) {
   constexpr int kStep = kLanes<T>;
   const Index *size = weight.size, *stride = weight.stride;
@@ -57,10 +76,9 @@ void pack_filters(const View<T, 5>& weight, const T* const* filters, Index input
     for (Index input = 0; input < inputs; ++input, offset += stride[kIn]) {
       Vec<T> values{};
       if (filters_adjacent) {
-        values = load(filters[0] + offset);
+        values = load_wide(filters[0] + offset);
       } else {
-        FACEDET_UNROLL
-        for (int i = 0; i < kStep; ++i) values[i] = filters[i][offset];
+        values = gather(filters, offset);
       }
       emit(values);
     }
@@ -68,14 +86,14 @@ void pack_filters(const View<T, 5>& weight, const T* const* filters, Index input
 }
 
 // Writes to[tap][input][lane] for some of a group's input channels.
-template <class T>
-void pack_panel(const View<T, 5>& weight, const Panel& panel, Range inputs, T* to) {
+template <class Weight, class T>
+void pack_panel(const View<Weight, 5>& weight, const Panel& panel, Range inputs, T* to) {
   constexpr int kStep = kLanes<T>;
   const Index* stride = weight.stride;
   Index group = panel.outputs.first / weight.size[kOut];
   Index member = panel.outputs.first % weight.size[kOut];
   for (int lane = 0; lane < panel.pitch; lane += kStep) {
-    const T* filters[kStep];  // lanes beyond the panel repeat its last filter
+    const Weight* filters[kStep];  // lanes beyond the panel repeat its last filter
     for (int i = 0; i < kStep; ++i) {
       filters[i] =
           weight.data + group * stride[kGroup] + member * stride[kOut] + inputs.first * stride[kIn];

@@ -138,7 +138,7 @@ class Patch {
     PatchAxis rows(source.rows, tile.rows, source.output_rows, source.tap_rows, image.size[kRow]);
     PatchAxis columns(source.columns, tile.columns, source.output_columns, source.tap_columns,
                       image.size[kColumn]);
-    if constexpr (std::is_floating_point_v<T>) {  // bytes always have adjacent channels
+    if constexpr (sizeof(T) > 1) {  // bytes always have adjacent channels
       if (source.staged) {
         rows.stage(false);
         columns.stage(source.merged);
@@ -165,11 +165,14 @@ class Patch {
     // Pixels a multiple of 1 KB apart would compete for a few sets of the L1 cache.
     if (pixel_pitch * sizeof(T) % 1024 == 0) pixel_pitch += 64 / sizeof(T);
     const Index size = images * rows.size() * columns.size() * pixel_pitch + kSpareRows;
-    T* data = columns.holds_padding() ? scratch.take_zeroed<T>(size) : scratch.take<T>(size);
+    // The bfloat16 product reads in pairs, and so one element past an odd number.
+    const bool gaps_are_read = std::is_same_v<T, Bfloat16> && channels % 2 == 1;
+    T* data = columns.holds_padding() || gaps_are_read ? scratch.take_zeroed<T>(size)
+                                                       : scratch.take<T>(size);
     const Image<T> staged =
         interleaved(data, images, channels, rows.size(), columns.size(), pixel_pitch);
     rows.for_each_run(kRow, staged, input, [&](const Image<T>& to, const Image<T>& from) {
-      columns.for_each_run(kColumn, to, from, copy_image<T>);
+      columns.for_each_run(kColumn, to, from, copy_image<T, T>);
     });
     return staged;
   }

@@ -100,10 +100,20 @@ def _conv2d_cpu(
     if input.itemsize > 2:
         _core.conv2d(as_buffer(out), as_buffer(input), as_buffer(weight), as_buffer(bias), *options)
         return
-    halves = as_buffer(bits(out, "int16")), as_buffer(bits(input, "int16"))
+    is_bfloat = dtype_name(input) == "bfloat16"
+    if is_bfloat and _core.try_conv2d_bfloat16(
+        as_buffer(out), as_buffer(input), as_buffer(weight), as_buffer(bias), *options
+    ):
+        return
     wide_bias = None if bias is None else cast(bias, "float32")
-    floats = as_buffer(cast(weight, "float32")), as_buffer(wide_bias)
-    _core.conv2d_half(*halves, *floats, *options, dtype_name(input) == "bfloat16")
+    _core.conv2d_half(
+        as_buffer(bits(out, "int16")),
+        as_buffer(bits(input, "int16")),
+        as_buffer(cast(weight, "float32")),
+        as_buffer(wide_bias),
+        *options,
+        is_bfloat,
+    )
 
 
 def _conv2d_triton(out: Array, input: Array, weight: Array, *rest: Any) -> None:

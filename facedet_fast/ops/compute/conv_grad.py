@@ -4,13 +4,21 @@ import math
 from collections.abc import Iterator, Sequence
 
 from facedet_fast import _core
-from facedet_fast.ops.arrays import Array, empty_image, is_channels_last
+from facedet_fast.ops.arrays import (
+    Array,
+    cast,
+    dtype_name,
+    empty_image,
+    is_channels_last,
+    working_dtype,
+)
 from facedet_fast.ops.backends import choose_backend
-from facedet_fast.ops.backends.cpu import ALGORITHMS, fill
+from facedet_fast.ops.backends.cpu import ALGORITHMS, as_buffer, fill
 from facedet_fast.ops.backends.gpu import kernel_module
 from facedet_fast.ops.compute.columns import fold_patches
 from facedet_fast.ops.compute.conv import conv2d_kernel, grouped
 from facedet_fast.ops.geometry import Axis, axes, by_group
+from facedet_fast.ops.runtime import get_num_threads
 
 _COLUMN_BYTES = 8 << 20
 _POINTWISE = Axis()
@@ -33,14 +41,18 @@ def conv2d_input_grad(
     backend = choose_backend("conv2d_unfold", input, backend)
     rows, columns = axes(stride, padding, dilation)
     _, channels, tap_rows, tap_columns = weight.shape
-    per_image = (
-        channels * tap_rows * tap_columns * math.prod(grad_output.shape[2:]) * input.itemsize
-    )
-    if groups == 1 and channels < 8 and input.itemsize > 2 and per_image <= _COLUMN_BYTES:
+    column_count = channels * tap_rows * tap_columns * math.prod(grad_output.shape[2:])
+    per_image = column_count * max(input.itemsize, 4)
+    can_fold = input.itemsize > 2 or backend == "cpu"
+    if groups == 1 and channels < 8 and can_fold and per_image <= _COLUMN_BYTES:
         return _fold_columns(
             backend, grad_output, input, weight, rows, columns, _COLUMN_BYTES // per_image
         )
     out = empty_like(input)
+    if backend == "cpu" and channels == 1:
+        buffers = map(as_buffer, (out, grad_output, weight))
+        if _core.try_depthwise_input_grad(*buffers, rows, columns, get_num_threads()):
+            return out
     transposed = by_group(weight, groups).swapaxes(1, 2)
     row_phases = list(_phases(rows, weight.shape[2], input.shape[2]))
     column_phases = list(_phases(columns, weight.shape[3], input.shape[3]))
@@ -79,8 +91,7 @@ def conv2d_weight_grad(
         return out.zero_()
     rows, columns = axes(stride, padding, dilation)
     if choose_backend("conv2d_unfold", input, backend) == "cpu":
-        method = ALGORITHMS.index(algorithm)
-        fill(_core.conv2d_weight_grad, out, (input, grad_output), rows, columns, method)
+        _weight_grad_cpu(out, input, grad_output, rows, columns, ALGORITHMS.index(algorithm))
     else:
         kernel = kernel_module("conv_grad").conv2d_weight_grad
         kernel(grouped(out, input), input, grad_output, rows, columns)
@@ -89,6 +100,17 @@ def conv2d_weight_grad(
 
 def empty_like(image: Array) -> Array:
     return empty_image(image, image.shape, is_channels_last(image))
+
+
+def _weight_grad_cpu(
+    out: Array, input: Array, grad_output: Array, rows: Axis, columns: Axis, method: int
+) -> None:
+    options = rows, columns, method
+    if dtype_name(input) == "bfloat16" and _core.try_conv2d_weight_grad_bfloat16(
+        as_buffer(out), as_buffer(input), as_buffer(grad_output), *options, get_num_threads()
+    ):
+        return
+    fill(_core.conv2d_weight_grad, out, (input, grad_output), *options)
 
 
 def _fold_columns(
@@ -101,7 +123,9 @@ def _fold_columns(
     images_at_once: int,
 ) -> Array:
     """A stem's few channels would leave most lanes idle. Its channels times its taps do not."""
-    filters = weight.reshape(weight.shape[0], -1, 1, 1).transpose(0, 1)
+    # Columns in half precision would round each sum twice.
+    dtype = working_dtype(input)
+    filters = cast(weight, dtype).reshape(weight.shape[0], -1, 1, 1).transpose(0, 1)
     out, batch = empty_like(input), input.shape[0]
     for first in range(0, batch, images_at_once):
         some = slice(first, first + images_at_once)
@@ -109,9 +133,9 @@ def _fold_columns(
             (grad_output, out) if images_at_once >= batch else (grad_output[some], out[some])
         )
         count, _, *grid = grads.shape
-        patches = input.new_empty((count, filters.shape[0], *grid))
+        patches = filters.new_empty((count, filters.shape[0], *grid))
         conv2d_kernel(backend)(
-            patches, grads, filters, None, _POINTWISE, _POINTWISE, None, "im2col"
+            patches, cast(grads, dtype), filters, None, _POINTWISE, _POINTWISE, None, "im2col"
         )
         fold_patches(backend, images, patches.view(count, *weight.shape[1:], *grid), rows, columns)
     return out
