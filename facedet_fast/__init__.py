@@ -18,6 +18,7 @@ from facedet_fast.ops.iou import (
     generalized_box_iou,
     match_boxes,
 )
+from facedet_fast.ops.merge import merge_boxes
 from facedet_fast.ops.nms import batched_nms, fast_nms, padded_nms, soft_nms
 from facedet_fast.ops.runtime import (
     get_instruction_set,
@@ -53,6 +54,7 @@ __all__ = [
     "im2col",
     "instruction_sets",
     "match_boxes",
+    "merge_boxes",
     "optimize_for_inference",
     "padded_nms",
     "set_instruction_set",

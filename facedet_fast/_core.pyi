@@ -27,9 +27,19 @@ def padded_nms(
     classes: _Buffer | None,
     iou_threshold: float,
     score_threshold: float | None,
+    metric: int,
     threads: int,
     /,
 ) -> None: ...
+def merge_boxes(
+    boxes: _Buffer,
+    scores: _Buffer,
+    classes: _Buffer | None,
+    iou_threshold: float,
+    metric: int,
+    weighted: bool,
+    /,
+) -> tuple[_Array, _Array, _Array]: ...
 def soft_nms(
     boxes: _Buffer,
     scores: _Buffer,
@@ -58,6 +68,19 @@ def box_iou_grad(
     kind: int,
     aligned: bool,
     eps: float,
+    threads: int,
+    /,
+) -> None: ...
+def rotated_box_iou(
+    out: _Buffer, boxes1: _Buffer, boxes2: _Buffer, metric: int, aligned: bool, threads: int, /
+) -> None: ...
+def rotated_box_iou_grad(
+    out: _Buffer,
+    grad: _Buffer,
+    boxes1: _Buffer,
+    boxes2: _Buffer,
+    metric: int,
+    aligned: bool,
     threads: int,
     /,
 ) -> None: ...

@@ -20,12 +20,12 @@ def load_boxes(boxes: tl.tensor, index: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def down(box: tl.tuple) -> tl.tuple:
-    return box[0][:, None], box[1][:, None], box[2][:, None], box[3][:, None]
+    return [field[:, None] for field in box]
 
 
 @triton.jit
 def across(box: tl.tuple) -> tl.tuple:
-    return box[0][None, :], box[1][None, :], box[2][None, :], box[3][None, :]
+    return [field[None, :] for field in box]
 
 
 @triton.jit
@@ -42,12 +42,28 @@ def divide(numerator: tl.tensor, denominator: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _area(box: tl.tuple) -> tl.tensor:
+    return (box[2] - box[0]) * (box[3] - box[1])
+
+
+@triton.jit
 def intersection_and_union(a: tl.tuple, b: tl.tuple) -> tl.tuple:
     width = tl.minimum(a[2], b[2]) - tl.maximum(a[0], b[0])
     height = tl.minimum(a[3], b[3]) - tl.maximum(a[1], b[1])
     shared = tl.maximum(width, 0.0) * tl.maximum(height, 0.0)
-    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
-    return shared, areas - shared
+    return shared, (_area(a) + _area(b)) - shared
+
+
+@triton.jit
+def smaller_area(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """NaN unless both areas are finite."""
+    return tl.minimum(a, b) + (a + b) * 0
+
+
+@triton.jit
+def overlap_of_smaller(a: tl.tuple, b: tl.tuple) -> tl.tensor:
+    shared, _ = intersection_and_union(a, b)
+    return divide(shared, smaller_area(_area(a), _area(b)))
 
 
 @triton.jit

@@ -15,6 +15,7 @@ from facedet_fast.kernels.boxes import (
     intersection_and_union,
     load_boxes,
     overlap,
+    overlap_of_smaller,
 )
 from facedet_fast.kernels.launch import Launch, divide_up, float_bits, float_from_bits
 
@@ -53,7 +54,9 @@ def _measure(a: tl.tuple, b: tl.tuple, eps_bits: tl.tensor, KIND: tl.constexpr) 
     shared, union = intersection_and_union(a, b)
     iou = divide(shared, union)
     result = iou
-    if KIND != "iou":
+    if KIND == "ios":
+        result = overlap_of_smaller(a, b)
+    elif KIND != "iou":
         width = tl.maximum(tl.maximum(a[2], b[2]) - tl.minimum(a[0], b[0]), 0.0)
         height = tl.maximum(tl.maximum(a[3], b[3]) - tl.minimum(a[1], b[1]), 0.0)
         if KIND == "generalized":

@@ -16,20 +16,23 @@ Loops are `while`, because Triton 3.6 cannot interpret `range` over a run-time v
 import functools
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_fast.kernels.boxes import across, down, load_boxes, overlap
 from facedet_fast.kernels.launch import Launch, divide_up, float_bits, float_from_bits
+from facedet_fast.kernels.rotated import prepare
+from facedet_fast.kernels.rule import load_candidates, suppresses, threshold_bits
 
 WORD = tl.constexpr(32)
 TILE = tl.constexpr(128)
 WORDS_PER_TILE = tl.constexpr(4)
 # Boxes tested against a tile at a time. With 32, a thread needs over 140 registers, not 60.
 RIVALS = tl.constexpr(8)
+# A thread then has two rotated pairs at a time, and room for their registers.
+ROTATED_RIVALS = tl.constexpr(4)
+ROTATED_OPTIONS = {"num_warps": 8, "maxnreg": 224}
 
 
 class Limits(NamedTuple):
@@ -83,22 +86,6 @@ def _rank(
 
 
 @triton.jit
-def _candidates(boxes: tl.tensor, idxs: tl.tensor, offset: tl.tensor, index: tl.tensor) -> tl.tuple:
-    """Boxes and labels. Index -1 reads box 0: it is never kept, so its marks are never used."""
-    index = tl.maximum(index, 0)
-    labels = tl.zeros_like(index) if idxs is None else tl.load(idxs + offset + index)
-    return load_boxes(boxes + offset * 4, index), labels
-
-
-@triton.jit
-def _suppresses(rivals: tl.tuple, candidates: tl.tuple, iou_bits: tl.tensor) -> tl.tensor:
-    """[rivals, candidates]"""
-    iou = overlap(down(rivals[0]), across(candidates[0]))
-    same_class = rivals[1][:, None] == candidates[1][None, :]
-    return same_class & (iou > float_from_bits(iou_bits, iou.dtype))
-
-
-@triton.jit
 def _mark(
     boxes: tl.tensor,
     idxs: tl.tensor,
@@ -110,20 +97,24 @@ def _mark(
     tile: tl.tensor,
     word: tl.tensor,
     iou_bits: tl.tensor,
+    METRIC: tl.constexpr,
+    ROTATED: tl.constexpr,
 ) -> None:
     later = tile * TILE + tl.arange(0, TILE)
     index = tl.load(order + start + later, start + later < size, -1)
+    STEP: tl.constexpr = ROTATED_RIVALS if ROTATED else RIVALS
     if tl.max(index) >= 0:
-        candidates = _candidates(boxes, idxs, offset, index)
+        candidates = load_candidates(boxes, idxs, offset, index, ROTATED)
         marks = tl.zeros((TILE,), tl.int32)
         first = word * WORD
         while first < tl.minimum(word * WORD + WORD, size - start):
-            earlier = first + tl.arange(0, RIVALS)
+            earlier = first + tl.arange(0, STEP)
             rival = tl.load(order + tl.minimum(start + earlier, size - 1))
-            hit = _suppresses(_candidates(boxes, idxs, offset, rival), candidates, iou_bits)
+            rivals = load_candidates(boxes, idxs, offset, rival, ROTATED)
+            hit = suppresses(rivals, candidates, iou_bits, METRIC)
             hit &= earlier[:, None] < later[None, :]
             marks += tl.sum(tl.where(hit, 1 << (earlier[:, None] % WORD), 0), 0)
-            first += RIVALS
+            first += STEP
         tl.store(order + size + size + word * span + later, marks, later < span)
 
 
@@ -139,17 +130,21 @@ def _strike(
     first: tl.tensor,
     end: tl.tensor,
     iou_bits: tl.tensor,
+    METRIC: tl.constexpr,
+    ROTATED: tl.constexpr,
 ) -> None:
     """Removes from the survivors at `position` those that one of `kept[first:end]` suppresses."""
     index = tl.load(order + position, position < size, -1)
+    STEP: tl.constexpr = ROTATED_RIVALS if ROTATED else RIVALS
     if tl.max(index) >= 0:
-        candidates = _candidates(boxes, idxs, offset, index)
+        candidates = load_candidates(boxes, idxs, offset, index, ROTATED)
         struck = tl.zeros((TILE,), tl.int32)
         while first < end:
-            rival = tl.load(kept + tl.minimum(first + tl.arange(0, RIVALS), end - 1)).to(tl.int32)
-            hit = _suppresses(_candidates(boxes, idxs, offset, rival), candidates, iou_bits)
+            rival = tl.load(kept + tl.minimum(first + tl.arange(0, STEP), end - 1)).to(tl.int32)
+            rivals = load_candidates(boxes, idxs, offset, rival, ROTATED)
+            hit = suppresses(rivals, candidates, iou_bits, METRIC)
             struck |= tl.max(hit.to(tl.int32), 0)
-            first += RIVALS
+            first += STEP
         # Other programs may store the same value, and nothing reads it during this launch.
         tl.store(order + size + position, -1, (struck != 0) & (index >= 0))
 
@@ -238,6 +233,8 @@ def _one_launch_kernel(
     score_bits: tl.tensor,
     FILTER: tl.constexpr,
     TILES: tl.constexpr,
+    METRIC: tl.constexpr,
+    ROTATED: tl.constexpr,
 ) -> None:
     image = tl.program_id(0).to(tl.int64)
     order = scratch + image * stride
@@ -250,7 +247,20 @@ def _one_launch_kernel(
     while word * WORD < size:
         tile = word // WORDS_PER_TILE
         while tile * TILE < size:
-            _mark(boxes, idxs, order, image * size, size, size, 0, tile, word, iou_bits)
+            _mark(
+                boxes,
+                idxs,
+                order,
+                image * size,
+                size,
+                size,
+                0,
+                tile,
+                word,
+                iou_bits,
+                METRIC,
+                ROTATED,
+            )
             tile += 1
         word += 1
     tl.debug_barrier()
@@ -289,6 +299,8 @@ def _mark_kernel(
     stride: tl.tensor,
     max_output: tl.tensor,
     iou_bits: tl.tensor,
+    METRIC: tl.constexpr,
+    ROTATED: tl.constexpr,
 ) -> None:
     """A program takes one tile, against a word of the chunk or a share of the kept boxes."""
     length = tl.minimum(span, size - start)
@@ -306,9 +318,24 @@ def _mark_kernel(
             position = start + tile * TILE + tl.arange(0, TILE)
             kept = indices + image * max_output
             if first < end:
-                _strike(boxes, idxs, order, offset, size, position, kept, first, end, iou_bits)
+                _strike(
+                    boxes,
+                    idxs,
+                    order,
+                    offset,
+                    size,
+                    position,
+                    kept,
+                    first,
+                    end,
+                    iou_bits,
+                    METRIC,
+                    ROTATED,
+                )
         elif word // WORDS_PER_TILE <= tile:
-            _mark(boxes, idxs, order, offset, size, span, start, tile, word, iou_bits)
+            _mark(
+                boxes, idxs, order, offset, size, span, start, tile, word, iou_bits, METRIC, ROTATED
+            )
 
 
 @triton.jit(do_not_specialize=_VARYING)
@@ -339,13 +366,6 @@ class _Plan(NamedTuple):
     chunks: tuple[tuple[Launch, Launch], ...] = ()
 
 
-def _round_down_to_float32(value: float) -> float:
-    """Comparing a float32 with the result equals comparing it with `value` in float64."""
-    with np.errstate(over="ignore"):
-        nearest = np.float32(value)
-    return float(np.nextafter(nearest, np.float32(0)) if float(nearest) > value else nearest)
-
-
 @functools.lru_cache(maxsize=256)
 def _plan(
     images: int,
@@ -354,10 +374,10 @@ def _plan(
     iou_threshold: float,
     score_threshold: float | None,
     max_output: int,
+    metric: str,
+    rotated: bool,
     limits: Limits,
 ) -> _Plan:
-    if dtype == torch.float32:
-        iou_threshold = _round_down_to_float32(iou_threshold)
     span = min(size, limits.chunk)
     stride = 2 * size + divide_up(span, WORD.value) * span
     layout = {"size": size, "stride": stride}
@@ -365,7 +385,14 @@ def _plan(
         "score_bits": float_bits(score_threshold or 0.0),
         "FILTER": score_threshold is not None,
     }
-    marking = {"iou_bits": float_bits(iou_threshold), "enable_fp_fusion": False}
+    marking = {
+        "iou_bits": threshold_bits(iou_threshold, dtype),
+        "METRIC": metric,
+        "ROTATED": rotated,
+        "enable_fp_fusion": False,
+    }
+    if rotated:
+        marking |= ROTATED_OPTIONS
     if size <= limits.one_launch:
         one_launch = Launch(
             _one_launch_kernel,
@@ -409,10 +436,18 @@ def padded_nms(
     iou_threshold: float,
     score_threshold: float | None,
     max_output: int,
+    metric: str = "iou",
 ) -> tuple[Tensor, Tensor]:
-    """Contiguous [B,N,4], [B,N], [B,N] -> indices [B,max_output] padded with -1, counts [B]."""
-    images, size = scores.shape
-    plan = _plan(images, size, boxes.dtype, iou_threshold, score_threshold, max_output, LIMITS)
+    """Contiguous [B,N,4], [B,N], [B,N] -> indices [B,max_output] padded with -1, counts [B].
+
+    Rotated boxes are float64 [B,N,5].
+    """
+    images, size, fields = boxes.shape
+    rotated = fields == 5
+    if rotated:
+        boxes = prepare(boxes)
+    options = iou_threshold, score_threshold, max_output, metric, rotated
+    plan = _plan(images, size, boxes.dtype, *options, LIMITS)
     scratch = scores.new_empty((images, plan.stride), dtype=torch.int32)
     indices = scores.new_empty((images, max_output), dtype=torch.int64)
     counts = indices.new_empty(images)

@@ -31,5 +31,5 @@ def test_the_example_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"np": np, "torch": torch, "nn": nn} | vars(inspect.getmodule(PUBLIC[name]))
     test = doctest.DocTestParser().get_doctest(inspect.getdoc(PUBLIC[name]), names, name, None, 0)
-    assert test.examples or inspect.getmodule(PUBLIC[name]) in (reference.iou, reference.nms)
+    assert test.examples
     assert doctest.DocTestRunner().run(test).failed == 0

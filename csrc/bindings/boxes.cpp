@@ -79,7 +79,7 @@ py::object try_nms(py::handle boxes, py::handle scores, py::handle iou_threshold
 
 void padded_nms(py::handle indices, py::handle counts, py::handle boxes, py::handle scores,
                 py::handle classes, double iou_threshold, std::optional<double> score_threshold,
-                int threads) {
+                int metric, int threads) {
   with_kernels_for(boxes, 3, [&](auto zero, const auto& kernels) {
     using T = decltype(zero);
     const auto view = contiguous_view_of<const T, 3>(boxes);
@@ -87,7 +87,9 @@ void padded_nms(py::handle indices, py::handle counts, py::handle boxes, py::han
     const auto kept_counts = contiguous_view_of<int64_t, 1>(counts);
     const auto given = Scores<2>::of(scores);
     const Index images = view.size[0], count = view.size[1], max_output = kept.size[1];
-    require(view.size[2] == 4 && count <= kMaxBoxes && iou_threshold >= 0 && given &&
+    const Index fields = view.size[2];
+    const bool rotated = fields == kRotatedFields && std::is_same_v<T, double>;
+    require((fields == 4 || rotated) && count <= kMaxBoxes && iou_threshold >= 0 && given &&
             given->images == images && given->count == count && kept.size[0] == images &&
             kept_counts.size[0] == images);
     const int64_t* labels = nullptr;
@@ -100,8 +102,8 @@ void padded_nms(py::handle indices, py::handle counts, py::handle boxes, py::han
     parallel_for(threads_worth(threads, 60.0 * images * count), images,
                  [&](Index begin, Index end) {
                    for (Index image = begin; image < end; ++image) {
-                     const NmsProblem<T> problem{view.data + image * count * 4,
-                                                 4,
+                     const NmsProblem<T> problem{view.data + image * count * fields,
+                                                 fields,
                                                  given->data + image * given->image_bytes,
                                                  given->stride,
                                                  given->is_double,
@@ -111,12 +113,45 @@ void padded_nms(py::handle indices, py::handle counts, py::handle boxes, py::han
                                                  score_threshold.has_value(),
                                                  score_threshold.value_or(0),
                                                  max_output,
-                                                 images == 1 ? threads : 1};
+                                                 images == 1 ? threads : 1,
+                                                 Metric(metric),
+                                                 rotated};
                      int64_t* row = kept.data + image * max_output;
                      kept_counts.data[image] = kernels.nms(problem, row);
                      std::fill(row + kept_counts.data[image], row + max_output, -1);
                    }
                  });
+  });
+}
+
+// Returns the merged boxes, the indices of their leaders, and each box's group.
+py::tuple merge_boxes(py::handle boxes, py::handle scores, py::handle classes, double iou_threshold,
+                      int metric, bool weighted) {
+  return with_kernels_for(boxes, 2, [&](auto zero, const auto& kernels) -> py::tuple {
+    using T = decltype(zero);
+    const auto view = contiguous_view_of<const T, 2>(boxes);
+    const auto given = Scores<1>::of(scores);
+    const Index count = view.size[0];
+    require(view.size[1] == 4 && count <= kMaxBoxes && iou_threshold >= 0 && given &&
+            given->count == count);
+    const int64_t* labels = nullptr;
+    if (!classes.is_none()) {
+      const auto label_view = contiguous_view_of<const int64_t, 1>(classes);
+      require(label_view.size[0] == count);
+      labels = label_view.data;
+    }
+    const NmsProblem<T> nms{view.data, 4,     given->data,   given->stride, given->is_double,
+                            labels,    count, iou_threshold, false,         0,
+                            count,     1,     Metric(metric)};
+    Scratch scratch;
+    py::array groups = new_array<int64_t>(count);
+    const MergeProblem<T> problem{nms, weighted, scratch.take<T>(4 * count),
+                                  scratch.take<int64_t>(count),
+                                  static_cast<int64_t*>(groups.mutable_data())};
+    const Index found = without_gil(kernels.merge_boxes, problem);
+    py::array merged = new_array<T>(found, Index{4});
+    std::copy_n(problem.merged, 4 * found, static_cast<T*>(merged.mutable_data()));
+    return py::make_tuple(merged, copy_to_array(problem.kept, found), groups);
   });
 }
 
@@ -139,9 +174,9 @@ py::tuple soft_nms(py::handle boxes, py::handle scores, bool gaussian, double si
   });
 }
 
-// [B, N, 4], or [N, 4] as a batch of one.
+// [B, N, fields], or [N, fields] as a batch of one.
 template <class T>
-View<const T, 3> box_batch(py::handle boxes, int rank) {
+View<const T, 3> box_batch(py::handle boxes, int rank, Index fields = 4) {
   View<const T, 3> batch;
   if (rank == 2) {
     const auto view = view_of<const T, 2>(boxes);
@@ -149,23 +184,37 @@ View<const T, 3> box_batch(py::handle boxes, int rank) {
   } else {
     batch = view_of<const T, 3>(boxes);
   }
-  require(batch.size[2] == 4 && is_contiguous(batch, 1));
+  require(batch.size[2] == fields && is_contiguous(batch, 1));
   return batch;
 }
 
 // `result` is [B, N, M], or [B, N] when aligned.
-template <class T>
-IouProblem<T> iou_problem(py::handle result, py::handle boxes1, py::handle boxes2, int kind,
-                          bool aligned, double eps, int threads) {
-  const auto first = box_batch<T>(boxes1, 3), second = box_batch<T>(boxes2, 3);
+template <class T, class Boxes>
+T* result_data(py::handle result, const Boxes& first, const Boxes& second, bool aligned) {
   const auto checked_data = [&](const auto& view, Index columns) {
     require(view.size[0] == first.size[0] && view.size[0] == second.size[0] &&
             view.size[1] == first.size[1] && view.size[columns] == second.size[1]);
     return view.data;
   };
-  T* data = aligned ? checked_data(contiguous_view_of<T, 2>(result), 1)
-                    : checked_data(contiguous_view_of<T, 3>(result), 2);
+  return aligned ? checked_data(contiguous_view_of<T, 2>(result), 1)
+                 : checked_data(contiguous_view_of<T, 3>(result), 2);
+}
+
+template <class T>
+IouProblem<T> iou_problem(py::handle result, py::handle boxes1, py::handle boxes2, int kind,
+                          bool aligned, double eps, int threads) {
+  const auto first = box_batch<T>(boxes1, 3), second = box_batch<T>(boxes2, 3);
+  T* data = result_data<T>(result, first, second, aligned);
   return {data, first, second, IouKind(kind), aligned, T(eps), threads};
+}
+
+template <class T>
+RotatedIouProblem<T> rotated_iou_problem(py::handle result, py::handle boxes1, py::handle boxes2,
+                                         int metric, bool aligned, int threads) {
+  const auto first = box_batch<double>(boxes1, 3, kRotatedFields);
+  const auto second = box_batch<double>(boxes2, 3, kRotatedFields);
+  T* data = result_data<T>(result, first, second, aligned);
+  return {data, first, second, Metric(metric), aligned, threads};
 }
 
 void box_iou(py::handle out, py::handle boxes1, py::handle boxes2, int kind, bool aligned,
@@ -184,6 +233,26 @@ void box_iou_grad(py::handle out, py::handle grad, py::handle boxes1, py::handle
     const auto view = contiguous_view_of<T, 3>(out);
     require(std::equal(view.size, view.size + 3, problem.boxes1.size));
     without_gil(kernels.box_iou_grad, problem, view.data);
+  });
+}
+
+void rotated_box_iou(py::handle out, py::handle boxes1, py::handle boxes2, int metric, bool aligned,
+                     int threads) {
+  with_kernels_for(out, aligned ? 2 : 3, [&](auto zero, const auto& kernels) {
+    using T = decltype(zero);
+    without_gil(kernels.rotated_box_iou,
+                rotated_iou_problem<T>(out, boxes1, boxes2, metric, aligned, threads));
+  });
+}
+
+void rotated_box_iou_grad(py::handle out, py::handle grad, py::handle boxes1, py::handle boxes2,
+                          int metric, bool aligned, int threads) {
+  with_kernels_for(grad, aligned ? 2 : 3, [&](auto zero, const auto& kernels) {
+    using T = decltype(zero);
+    const auto problem = rotated_iou_problem<T>(grad, boxes1, boxes2, metric, aligned, threads);
+    const auto view = contiguous_view_of<double, 3>(out);
+    require(std::equal(view.size, view.size + 3, problem.boxes1.size));
+    without_gil(kernels.rotated_box_iou_grad, problem, view.data);
   });
 }
 
@@ -253,6 +322,9 @@ void bind_boxes(py::module_& module) {
   module.def("try_box_convert", try_box_convert);
   module.def("box_iou", box_iou);
   module.def("box_iou_grad", box_iou_grad);
+  module.def("rotated_box_iou", rotated_box_iou);
+  module.def("rotated_box_iou_grad", rotated_box_iou_grad);
+  module.def("merge_boxes", merge_boxes);
   module.def("match_boxes", match_boxes);
 }
 

@@ -74,7 +74,7 @@ bool is_ordinary(const Box<T>& box) {
 
 // In a large scene most pairs are apart. So this zeroes each row, and computes only the vectors
 // that the sieve finds. Returns how many rows it filled before that stopped paying.
-template <class T>
+template <IouKind Kind, class T>
 Index fill_sparse(T* out, Index pitch, const Box<T>* rows, Index row_count, const Box<T>* columns,
                   const Measured<Vec<T>>* strip, Index width) {
   constexpr Index kSampledRows = 4, kMostInHundred = 25;
@@ -102,12 +102,12 @@ Index fill_sparse(T* out, Index pitch, const Box<T>* rows, Index row_count, cons
   Index row = 0;
   for (Index computed = 0; row < row_count && is_ordinary(rows[row]); ++row, out += pitch) {
     if (100 * computed > kMostInHundred * (row + 32) * vectors) break;
-    Measured<Vec<T>> box = splat_measured<IouKind::kIou>(rows[row]);
+    Measured<Vec<T>> box = splat_measured<Kind>(rows[row]);
     const Index count = sieve.sift(rows[row], found);
     __builtin_memset(out, 0, width * sizeof(T));
     for (Index i = 0; i < count; ++i) {
       const Index at = found[i] * kLanes<T>;
-      store_first(out + at, similarity<IouKind::kIou>(box, strip[found[i]], T{}),
+      store_first(out + at, similarity<Kind>(box, strip[found[i]], T{}),
                   lanes_before<T>(width, at));
     }
     computed += count;
@@ -132,8 +132,8 @@ void fill_matrix(T* out, Index pitch, const Box<T>* rows, Index row_count, const
       negative_sizes |= greater_bits<T>(Vec<T>{}, strip[i / kStep].size);
     }
     Index row = 0;
-    if constexpr (Kind == IouKind::kIou) {
-      row = fill_sparse(out + left, pitch, rows, row_count, columns + left, strip, count);
+    if constexpr (Kind == IouKind::kIou || Kind == IouKind::kIos) {
+      row = fill_sparse<Kind>(out + left, pitch, rows, row_count, columns + left, strip, count);
     }
     while (row < row_count) {
       // The union of a box that has an area with one that is not inverted is never zero.

@@ -13,6 +13,10 @@ template <class T>
 struct IouProblem;
 template <class T>
 struct MatchProblem;
+template <class T>
+struct RotatedIouProblem;
+template <class T>
+struct MergeProblem;
 
 }  // namespace facedet
 
@@ -23,4 +27,8 @@ struct MatchProblem;
   KERNEL(void, box_iou, (const IouProblem<T>&))                                            \
   /* Reads the result's gradient from `result`. For boxes2, swap the operands. */          \
   KERNEL(void, box_iou_grad, (const IouProblem<T>&, T* grad_boxes1))                       \
+  KERNEL(void, rotated_box_iou, (const RotatedIouProblem<T>&))                             \
+  KERNEL(void, rotated_box_iou_grad, (const RotatedIouProblem<T>&, double* grad_boxes1))   \
+  /* Returns the number of groups. */                                                      \
+  KERNEL(Index, merge_boxes, (const MergeProblem<T>&))                                     \
   KERNEL(void, match_boxes, (const MatchProblem<T>&))

@@ -5,7 +5,13 @@
 
 namespace facedet {
 
-// One image's boxes. The four coordinates of a box are adjacent.
+// What an intersection is divided by: the union, or the smaller of the two areas.
+enum class Metric { kIou, kIos };
+
+// A rotated box is its centre, its width and height, and its angle in degrees, always as doubles.
+constexpr int kRotatedFields = 5;
+
+// One image's boxes. The coordinates of a box are adjacent.
 template <class T>
 struct NmsProblem {
   const T* boxes;
@@ -20,6 +26,18 @@ struct NmsProblem {
   double score_threshold;
   Index max_output;
   int threads;
+  Metric metric = Metric::kIou;
+  bool rotated = false;
+  int64_t* leaders = nullptr;  // receives the box that suppressed each one, or else its own index
+};
+
+// Each result has room for as many rows as there are boxes.
+template <class T>
+struct MergeProblem {
+  NmsProblem<T> nms;  // with contiguous boxes, and no score threshold or limit
+  bool weighted;      // or else the union
+  T* merged;
+  int64_t *kept, *groups;
 };
 
 template <class T>
@@ -31,7 +49,7 @@ struct SoftNmsProblem {
   double sigma, iou_threshold, score_threshold;
 };
 
-enum class IouKind { kIou, kGeneralized, kDistance, kComplete };
+enum class IouKind { kIou, kGeneralized, kDistance, kComplete, kIos };
 
 template <class T>
 struct IouProblem {
@@ -40,6 +58,15 @@ struct IouProblem {
   IouKind kind;
   bool aligned;
   T eps;
+  int threads;
+};
+
+template <class T>
+struct RotatedIouProblem {
+  T* result;                             // as in IouProblem
+  View<const double, 3> boxes1, boxes2;  // [B, N, 5] and [B, M, 5], contiguous within an image
+  Metric metric;
+  bool aligned;
   int threads;
 };
 

@@ -48,6 +48,12 @@ FACEDET_RULE V overlap(const Box<V>& a, const Box<V>& b) {
   return shared / ((area(a) + area(b)) - shared);
 }
 
+// The denominator of intersection over the smaller box. It is NaN unless both areas are finite.
+template <class T, class V>
+FACEDET_RULE V smaller_area(V a, V b) {
+  return lesser(a, b) + (a + b) * T{0};
+}
+
 template <class To, class From>
 FACEDET_RULE To bits_as(From value) {
   static_assert(sizeof(To) == sizeof(From));

@@ -54,6 +54,8 @@ FACEDET_INLINE V similarity(const Measured<V>& first, const Measured<V>& second,
                             V zero = V{}) {
   const Box<V>&a = first.box, &b = second.box;
   const V shared = intersection(a, b, zero), united = (first.size + second.size) - shared;
+  if constexpr (Kind == IouKind::kIos)
+    return ratio(shared, smaller_area<T>(first.size, second.size));
   if constexpr (!Guarded) return shared / united;
   const V iou = ratio(shared, united);
   if constexpr (Kind == IouKind::kIou) return iou;
@@ -75,8 +77,8 @@ FACEDET_INLINE V similarity(const Measured<V>& first, const Measured<V>& second,
 }
 
 // Shares the rows among threads, calling body(image, begin, end) on ranges within one image.
-template <class T, class Body>
-void for_each_row_range(const IouProblem<T>& problem, double cycles_per_vector, Body body) {
+template <class T, template <class> class Problem, class Body>
+void for_each_row_range(const Problem<T>& problem, double cycles_per_vector, Body body) {
   const Index height = problem.boxes1.size[1], rows = problem.boxes1.size[0] * height;
   const double vectors = double(rows) * (problem.aligned ? 1 : problem.boxes2.size[1]) / kLanes<T>;
   parallel_for(threads_worth(problem.threads, vectors * cycles_per_vector), rows,
@@ -100,6 +102,8 @@ void with_kind(IouKind kind, Body body) {
       return body(std::integral_constant<IouKind, IouKind::kDistance>{});
     case IouKind::kComplete:
       return body(std::integral_constant<IouKind, IouKind::kComplete>{});
+    case IouKind::kIos:
+      return body(std::integral_constant<IouKind, IouKind::kIos>{});
   }
 }
 

@@ -2,24 +2,12 @@
 // few boxes it looks at all later ones, and among many only at those that a grid finds near.
 #pragma once
 
+#include "boxes/candidates.h"
 #include "boxes/flags.h"
 #include "boxes/grid.h"
 #include "threads.h"
 
 namespace facedet::FACEDET_ISA {
-
-// Some of a problem's boxes, in ascending order of index.
-template <class T, class Key>
-struct Candidates {
-  const NmsProblem<T>& problem;
-  const Key* keys;
-  const uint32_t* indices;
-  Index count;
-
-  FACEDET_INLINE const Box<T>& box(Index index) const {
-    return *as_boxes(problem.boxes + index * problem.box_stride);
-  }
-};
 
 template <class T>
 FACEDET_INLINE uint32_t overlapping(const BoxLanes<T>& keeper, const Box<T>* boxes, T threshold) {
@@ -208,7 +196,11 @@ Index suppress_with_grid(const Candidates<T, Key>& candidates, T threshold, int6
 template <class T, class Key>
 Index suppress(const Candidates<T, Key>& candidates, int64_t* kept) {
   constexpr Index kFewBoxes = 16 * kLanes<T>;  // sweeping them all costs less than a grid
-  const T threshold = round_down<T>(min(candidates.problem.iou_threshold, 1.0));
+  const NmsProblem<T>& problem = candidates.problem;
+  if (problem.metric != Metric::kIou || problem.rotated || problem.leaders) {
+    return suppress_with_tree(candidates, kept);
+  }
+  const T threshold = round_down<T>(min(problem.iou_threshold, 1.0));
   return candidates.count <= kFewBoxes || threshold >= 1
              ? suppress_by_sweeps(candidates, threshold, kept)
              : suppress_with_grid(candidates, threshold, kept);

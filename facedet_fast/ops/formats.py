@@ -1,4 +1,4 @@
-"""The three axis-aligned box formats."""
+"""The formats of boxes: three upright and three rotated."""
 
 import sys
 
@@ -13,27 +13,32 @@ from facedet_fast.ops.arrays import (
     dtype_name,
     stack_last,
     without_subclass,
+    working_dtype,
 )
 from facedet_fast.ops.backends import Backend, check_backend
 from facedet_fast.ops.checks import check_arrays, check_choice
 from facedet_fast.ops.fast_path import try_tensors
+from facedet_fast.ops.rotated_formats import convert_rotated
 
-_FORMATS = ("xyxy", "xywh", "cxcywh")
-_ROTATED_FORMATS = ("xywhr", "cxcywhr", "xyxyxyxy")
+# In the order that the compiled core numbers them.
+_UPRIGHT = ("xyxy", "xywh", "cxcywh")
+_FIELDS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
+_FORMATS = tuple(_FIELDS)
 
 
 def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = None) -> ArrayT:
     """Convert boxes from one format to another, as `torchvision.ops.box_convert`. Differentiable.
 
     Args:
-        boxes: [...,4].
-        in_fmt: "xyxy", "xywh" or "cxcywh".
-        out_fmt: likewise.
+        boxes: [...,4] if upright, and [...,5] or [...,8] if rotated.
+        in_fmt: "xyxy", "xywh" or "cxcywh", or the rotated "xywhr", "cxcywhr" or "xyxyxyxy".
+            Angles are in degrees, counter-clockwise.
+        out_fmt: likewise. An upright box can become a rotated one, but not the reverse.
         backend: every backend gives the same result.
 
     Returns:
-        A new [...,4] array. Floats keep their dtype. Integers become float32 where "cxcywh" is
-        involved, and otherwise at least 32 bits wide.
+        A new [...,4], [...,5] or [...,8] array. Floats keep their dtype. Integers become float32
+        where "cxcywh" or a rotated format is involved, and otherwise at least 32 bits wide.
 
     Raises:
         TypeError: for anything but dense arrays or tensors of real numbers.
@@ -43,12 +48,23 @@ def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = 
         >>> box_convert(np.array([[10, 10, 30, 50]]), "xyxy", "xywh").tolist()
         [[10, 10, 20, 40]]
     """
+    if backend is None and in_fmt in _UPRIGHT and out_fmt in _UPRIGHT:
+        converted = _try_convert(boxes, in_fmt, out_fmt)
+        if converted is not None:
+            return converted
     check_arrays(boxes=boxes)
     check_backend(backend)
     plain, in_fmt = _unwrap("boxes", boxes, _format("in_fmt", in_fmt), is_default=False)
     out_fmt = _format("out_fmt", out_fmt)
-    _check_boxes("boxes", plain, "[...,4]", plain.ndim >= 1)
+    _check_boxes("boxes", plain, in_fmt, "...", plain.ndim >= 1)
     dtype = dtype_name(plain)
+    if in_fmt != out_fmt and out_fmt not in _UPRIGHT:
+        rotated = _to_rotated(cast(plain, working_dtype(plain)), in_fmt, out_fmt)
+        return cast(rotated, dtype) if dtype in FLOAT_DTYPES else rotated
+    if in_fmt not in _UPRIGHT:
+        if in_fmt != out_fmt:
+            raise ValueError(f"out_fmt is {out_fmt!r}, which cannot hold a rotated {in_fmt!r} box")
+        return plain.copy() if isinstance(plain, np.ndarray) else plain.clone()
     if in_fmt != out_fmt and dtype not in FLOAT_DTYPES:
         if "cxcywh" in (in_fmt, out_fmt):
             plain = cast(plain, "float32")
@@ -57,24 +73,48 @@ def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = 
     return _convert(plain, in_fmt, out_fmt)
 
 
-def corners(name: str, boxes: Array, fmt: str, dtype: str, shape: str) -> Array:
-    """Checked boxes as "xyxy" of `dtype`. `shape` is "[N,4]", "[B,N,4]" or "[...,N,4]"."""
+def kernel_boxes(
+    name: str, boxes: Array, fmt: str, dtype: str, leading: str, allow_rotated: bool = False
+) -> Array:
+    """Checked boxes as kernels take them: "xyxy" of `dtype`, or if rotated, float64 "cxcywhr".
+
+    `leading` names the dimensions before a box's own: "N", "B,N" or "...,N".
+    """
     boxes, fmt = _unwrap(name, boxes, _format("fmt", fmt), is_default=fmt == "xyxy")
-    any_batch = shape == "[...,N,4]" and boxes.ndim >= 2
-    _check_boxes(name, boxes, shape, any_batch or boxes.ndim == shape.count(",") + 1)
+    if not allow_rotated and fmt not in _UPRIGHT:
+        raise ValueError(
+            f"{name} has the format {fmt!r}, but only box_iou, box_convert, fast_nms, batched_nms "
+            "and padded_nms take rotated boxes"
+        )
+    any_batch = leading == "...,N" and boxes.ndim >= 2
+    _check_boxes(name, boxes, fmt, leading, any_batch or boxes.ndim == leading.count(",") + 2)
+    if fmt not in _UPRIGHT:
+        return as_rotated(boxes, fmt)
     boxes = cast(boxes, dtype)
     return boxes if fmt == "xyxy" else _convert(boxes, fmt, "xyxy")
 
 
-def _check_boxes(name: str, boxes: Array, shape: str, rank_fits: bool) -> None:
-    if not rank_fits or boxes.shape[-1] != 4:
-        raise ValueError(f"{name} must have shape {shape}, got {list(boxes.shape)}")
+def as_rotated(boxes: Array, fmt: str) -> Array:
+    """As float64 "cxcywhr". In float32, a centre near 1e5 would move by 0.004."""
+    boxes = cast(boxes, "float64")
+    return boxes if fmt == "cxcywhr" else _to_rotated(boxes, fmt, "cxcywhr")
+
+
+def in_format_of(given: Array, fmt: str, boxes: Array) -> Array:
+    """Puts "xyxy" `boxes` in the format that `kernel_boxes` found `given` to have."""
+    _, fmt = _unwrap("boxes", given, _format("fmt", fmt), is_default=True)
+    return boxes if fmt == "xyxy" else _convert(boxes, "xyxy", fmt)
+
+
+def _check_boxes(name: str, boxes: Array, fmt: str, leading: str, rank_fits: bool) -> None:
+    if not rank_fits or boxes.shape[-1] != _FIELDS[fmt]:
+        raise ValueError(
+            f"{name} must have shape [{leading},{_FIELDS[fmt]}], got {list(boxes.shape)}"
+        )
 
 
 def _format(name: str, fmt: str) -> str:
     fmt = fmt.lower() if isinstance(fmt, str) else fmt
-    if fmt in _ROTATED_FORMATS:
-        raise ValueError(f"{name} is {fmt!r}, but rotated boxes are not supported")
     check_choice(name, fmt, _FORMATS)
     return fmt
 
@@ -83,7 +123,7 @@ def _unwrap(name: str, boxes: Array, fmt: str, is_default: bool) -> tuple[Array,
     """Plain boxes and their format, which torchvision's BoundingBoxes carry themselves."""
     if not hasattr(boxes, "canvas_size"):
         if boxes.ndim == 1 and boxes.shape[0] == 0:  # an array made from a list of no boxes
-            boxes = boxes.reshape(0, 4)
+            boxes = boxes.reshape(0, _FIELDS[fmt])
         return without_subclass(boxes), fmt
     own = _format(f"the format of {name}", boxes.format.value)
     if own != fmt and not is_default:
@@ -91,15 +131,26 @@ def _unwrap(name: str, boxes: Array, fmt: str, is_default: bool) -> tuple[Array,
     return boxes.as_subclass(sys.modules["torch"].Tensor), own
 
 
+def _to_rotated(boxes: Array, source: str, target: str) -> Array:
+    if source in _UPRIGHT:
+        boxes, source = _convert(boxes, source, "cxcywh"), "cxcywh"
+    return convert_rotated(boxes, source, target)
+
+
+def _try_convert(boxes: Array, source: str, target: str) -> Array:
+    """Among upright formats, in the compiled core. None if it declines."""
+    if source == target:
+        return None
+    formats = _UPRIGHT.index(source), _UPRIGHT.index(target)
+    if type(boxes) is np.ndarray:
+        return try_box_convert(boxes, *formats, 1)
+    return try_tensors(try_box_convert, (boxes,), *formats)
+
+
 def _convert(boxes: Array, source: str, target: str) -> Array:
-    if source != target:
-        formats = _FORMATS.index(source), _FORMATS.index(target)
-        if type(boxes) is np.ndarray:
-            converted = try_box_convert(boxes, *formats, 1)
-        else:
-            converted = try_tensors(try_box_convert, (boxes,), *formats)
-        if converted is not None:
-            return converted
+    converted = _try_convert(boxes, source, target)
+    if converted is not None:
+        return converted
     x, y, u, v = boxes[..., 0], boxes[..., 1], boxes[..., 2], boxes[..., 3]
     if source != target:
         if source == "xywh":

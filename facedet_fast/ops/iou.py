@@ -1,7 +1,7 @@
 """IoU, its penalised forms, and matching boxes by it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -19,11 +19,11 @@ from facedet_fast.ops.arrays import (
     working_dtype,
 )
 from facedet_fast.ops.backends import Backend
-from facedet_fast.ops.checks import check_arrays, check_shape, number
+from facedet_fast.ops.checks import check_arrays, check_choice, check_shape, number
 from facedet_fast.ops.compute import iou as compute
 from facedet_fast.ops.dispatch import call
 from facedet_fast.ops.fast_path import try_tensors
-from facedet_fast.ops.formats import corners
+from facedet_fast.ops.formats import as_rotated, kernel_boxes
 from facedet_fast.ops.observers import can_skip_torch
 from facedet_fast.ops.runtime import get_num_threads
 from facedet_fast.ops.storage import share_memory
@@ -34,6 +34,7 @@ def box_iou(
     boxes2: ArrayT,
     fmt: str = "xyxy",
     *,
+    metric: str = "iou",
     aligned: bool = False,
     out: ArrayT | None = None,
     backend: Backend = None,
@@ -41,9 +42,11 @@ def box_iou(
     """The intersection over union of every pair of boxes. Differentiable.
 
     Args:
-        boxes1: [...,N,4].
+        boxes1: [...,N,4]. A rotated box has 5 or 8 numbers.
         boxes2: [...,M,4]. The leading dimensions broadcast.
-        fmt: "xyxy", "xywh" or "cxcywh". torchvision's `BoundingBoxes` are read in their own.
+        fmt: "xyxy", "xywh" or "cxcywh", or the rotated "xywhr", "cxcywhr" or "xyxyxyxy", in degrees
+            counter-clockwise. torchvision's `BoundingBoxes` are read in their own.
+        metric: "iou", or "ios" to divide the intersection by the smaller area.
         aligned: box i meets only box i, as in a loss.
         out: where to write the result. It has the result's shape and dtype.
         backend: "cpu", "triton" or "reference". By default, that of the arrays' device.
@@ -61,14 +64,21 @@ def box_iou(
         >>> box_iou(boxes, boxes).tolist()
         [[1.0, 0.5], [0.5, 1.0]]
     """
-    if out is None and not aligned and fmt == "xyxy" and backend in (None, "cpu"):
+    if (
+        out is None
+        and not aligned
+        and fmt == "xyxy"
+        and metric == "iou"
+        and backend in (None, "cpu")
+    ):
         if type(boxes1) is type(boxes2) is np.ndarray:
             result: Array = try_box_iou(boxes1, boxes2, get_num_threads())
         else:
             result = try_tensors(try_box_iou, (boxes1, boxes2))
         if result is not None:
             return result
-    return _similarity("iou", boxes1, boxes2, 0.0, fmt, aligned, out, backend)
+    check_choice("metric", metric, compute.METRICS)
+    return _similarity(metric, boxes1, boxes2, 0.0, fmt, aligned, out, backend)
 
 
 def generalized_box_iou(
@@ -85,7 +95,7 @@ def generalized_box_iou(
     Args:
         boxes1: [...,N,4].
         boxes2: [...,M,4].
-        fmt, aligned, out, backend: as in `box_iou`.
+        fmt, aligned, out, backend: as in `box_iou`, for upright boxes.
 
     Returns:
         [...,N,M], or [...,N] when aligned, with the dtype and the gradients of `box_iou`.
@@ -118,7 +128,7 @@ def distance_box_iou(
         boxes1: [...,N,4].
         boxes2: [...,M,4].
         eps: added to the squared diagonal.
-        fmt, aligned, out, backend: as in `box_iou`.
+        fmt, aligned, out, backend: as in `box_iou`, for upright boxes.
 
     Returns:
         [...,N,M], or [...,N] when aligned, with the dtype and the gradients of `box_iou`.
@@ -151,7 +161,7 @@ def complete_box_iou(
         boxes1: [...,N,4].
         boxes2: [...,M,4].
         eps: added to the denominators of both penalties.
-        fmt, aligned, out, backend: as in `box_iou`.
+        fmt, aligned, out, backend: as in `box_iou`, for upright boxes.
 
     Returns:
         [...,N,M], or [...,N] when aligned, with the dtype and the gradients of `box_iou`.
@@ -184,7 +194,7 @@ def match_boxes(
         truth: [M,4].
         positive: the least IoU that is labelled 1.
         negative: an IoU below it is labelled 0. One between the two is labelled -1.
-        fmt, backend: as in `box_iou`.
+        fmt, backend: as in `box_iou`, for upright boxes.
 
     Returns:
         Three [N] arrays: the int64 labels, the index of the best true box, and its IoU. The index
@@ -204,8 +214,8 @@ def match_boxes(
     if number("negative", negative) > number("positive", positive):
         raise ValueError(f"negative must not exceed positive, got {negative} and {positive}")
     dtype = working_dtype(candidates, truth)
-    first = detached(corners("candidates", candidates, fmt, dtype, "[N,4]"))
-    second = detached(corners("truth", truth, fmt, dtype, "[N,4]"))
+    first = detached(kernel_boxes("candidates", candidates, fmt, dtype, "N"))
+    second = detached(kernel_boxes("truth", truth, fmt, dtype, "N"))
     index, iou = call(compute.best_match, (first, second), backend)
     # 2 - 1 for a positive, 0 - 1 for a box between the thresholds, and 0 - 0 for a negative.
     labels = 2 * cast(iou >= positive, "int64") - cast(iou >= negative, "int64")
@@ -225,10 +235,11 @@ def _broadcast_shape(first: Sequence[int], second: Sequence[int]) -> tuple[int, 
 
 
 def _as_batch(boxes: Array, shared: tuple[int, ...], aligned: bool) -> Array:
-    """As [B,N,4]. Aligned pairs are all one image."""
-    full = (*shared, 4) if aligned else (*shared, *boxes.shape[-2:])
-    flat = (1, math.prod(shared), 4) if aligned else (math.prod(shared), *full[-2:])
-    return (boxes if boxes.shape == full else broadcast(boxes, full)).reshape(flat)
+    """With one leading dimension. Aligned pairs are all one image."""
+    shape = boxes.shape
+    full = (*shared, shape[-1]) if aligned else (*shared, shape[-2], shape[-1])
+    flat = (1, math.prod(shared), shape[-1]) if aligned else (math.prod(shared), *full[-2:])
+    return (boxes if shape == full else broadcast(boxes, full)).reshape(*flat)
 
 
 def _similarity(
@@ -243,8 +254,12 @@ def _similarity(
 ) -> Array:
     check_arrays(boxes1=boxes1, boxes2=boxes2, **({} if out is None else {"out": out}))
     dtype = working_dtype(boxes1, boxes2)
-    boxes1 = corners("boxes1", boxes1, fmt, dtype, "[...,N,4]")
-    boxes2 = corners("boxes2", boxes2, fmt, dtype, "[...,N,4]")
+    boxes1 = kernel_boxes("boxes1", boxes1, fmt, dtype, "...,N", kind in compute.METRICS)
+    boxes2 = kernel_boxes("boxes2", boxes2, fmt, dtype, "...,N", kind in compute.METRICS)
+    rotated1, rotated2 = boxes1.shape[-1] != 4, boxes2.shape[-1] != 4
+    if rotated1 != rotated2:  # each BoundingBoxes carries a format of its own
+        boxes1 = boxes1 if rotated1 else as_rotated(boxes1, "xyxy")
+        boxes2 = boxes2 if rotated2 else as_rotated(boxes2, "xyxy")
     own_dims = 1 if aligned else 2
     shared = _broadcast_shape(boxes1.shape[:-own_dims], boxes2.shape[:-own_dims])
     if shared is None:
@@ -254,19 +269,24 @@ def _similarity(
         )
     first, second = _as_batch(boxes1, shared, aligned), _as_batch(boxes2, shared, aligned)
     shape = shared if aligned else (*shared, boxes1.shape[-2], boxes2.shape[-2])
-    options = kind, bool(aligned), number("eps", eps, 0), backend
+    op: Callable[..., Array]
+    options: tuple[object, ...]
+    if rotated1 or rotated2:
+        op, options = compute.rotated_box_iou, (kind, bool(aligned), dtype, backend)
+    else:
+        op, options = compute.box_iou, (kind, bool(aligned), number("eps", eps, 0), backend)
     if out is None:
-        return call(compute.box_iou, (first, second), *options).reshape(shape)
+        return call(op, (first, second), *options).reshape(shape)
 
     check_shape("out", out, shape, "as the result has")
     if dtype_name(out) != dtype:
         raise TypeError(f"out must have dtype {dtype}, got {dtype_name(out)}")
     if backend != "reference" and _takes_result(out, first, second):
         batch = without_subclass(out).reshape(compute.result_shape(first, second, aligned))
-        compute.box_iou(first, second, *options, batch)
+        op(first, second, *options, batch)
         mark_written(out)
     else:
-        out[...] = call(compute.box_iou, (first, second), *options).reshape(shape)
+        out[...] = call(op, (first, second), *options).reshape(shape)
     return out
 
 

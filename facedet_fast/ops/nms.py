@@ -16,9 +16,10 @@ from facedet_fast.ops.arrays import (
 from facedet_fast.ops.backends import Backend
 from facedet_fast.ops.checks import check_arrays, check_choice, check_shape, integer, number
 from facedet_fast.ops.compute import nms as compute
+from facedet_fast.ops.compute.iou import METRICS
 from facedet_fast.ops.dispatch import call
 from facedet_fast.ops.fast_path import try_tensors
-from facedet_fast.ops.formats import corners
+from facedet_fast.ops.formats import kernel_boxes
 from facedet_fast.ops.runtime import get_num_threads
 
 
@@ -29,19 +30,23 @@ def fast_nms(
     *,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
     fmt: str = "xyxy",
     backend: Backend = None,
 ) -> ArrayT:
     """Exact greedy NMS, with the indices of `torchvision.ops.nms` on the CPU.
 
     Args:
-        boxes: [N,4].
+        boxes: [N,4]. A rotated box has 5 or 8 numbers.
         scores: [N]. Ties go to the lowest index, and NaN ranks first.
         iou_threshold: a kept box suppresses those whose IoU with it is strictly greater.
         score_threshold: only scores strictly above it take part.
         max_output: the most indices to return.
-        fmt: "xyxy", "xywh" or "cxcywh". torchvision's `BoundingBoxes` are read in their own.
+        metric: "iou", or "ios" to divide the intersection by the smaller area.
+        fmt: "xyxy", "xywh" or "cxcywh", or the rotated "xywhr", "cxcywhr" or "xyxyxyxy", in degrees
+            counter-clockwise. torchvision's `BoundingBoxes` are read in their own.
         backend: "cpu", "triton", "cuda" or "reference". By default, that of the arrays' device.
+            "cuda" leaves rotated boxes and "ios" to Triton.
 
     Returns:
         The int64 [K] indices of the kept boxes, by descending score.
@@ -60,6 +65,7 @@ def fast_nms(
         score_threshold is None
         and max_output is None
         and fmt == "xyxy"
+        and metric == "iou"
         and backend in (None, "cpu")
     ):
         if type(boxes) is type(scores) is np.ndarray:
@@ -68,8 +74,10 @@ def fast_nms(
             kept = try_tensors(try_nms, (boxes, scores), iou_threshold)
         if kept is not None:
             return kept
-    arrays, thresholds = _checked(boxes, scores, None, iou_threshold, score_threshold, fmt, "[N,4]")
-    return call(compute.nms, arrays, *thresholds, _limit(max_output), backend)
+    arrays, thresholds = checked_candidates(
+        boxes, scores, None, iou_threshold, score_threshold, metric, fmt, "N"
+    )
+    return call(compute.nms, arrays, *thresholds, _limit(max_output), backend, metric)
 
 
 def batched_nms(
@@ -80,16 +88,17 @@ def batched_nms(
     *,
     score_threshold: float | None = None,
     max_output: int | None = None,
+    metric: str = "iou",
     fmt: str = "xyxy",
     backend: Backend = None,
 ) -> ArrayT:
     """`fast_nms` within each class, as `torchvision.ops.batched_nms`.
 
     Args:
-        boxes: [N,4].
+        boxes: [N,4]. A rotated box has 5 or 8 numbers.
         scores: [N].
         idxs: [N], each box's class, as an integer or a float.
-        iou_threshold, score_threshold, max_output, fmt, backend: as in `fast_nms`.
+        iou_threshold, score_threshold, max_output, metric, fmt, backend: as in `fast_nms`.
 
     Returns:
         The int64 [K] indices of the kept boxes of all classes, by descending score.
@@ -106,8 +115,10 @@ def batched_nms(
     """
     if idxs is None:
         check_arrays(idxs=idxs)
-    arrays, thresholds = _checked(boxes, scores, idxs, iou_threshold, score_threshold, fmt, "[N,4]")
-    return call(compute.nms, arrays, *thresholds, _limit(max_output), backend)
+    arrays, thresholds = checked_candidates(
+        boxes, scores, idxs, iou_threshold, score_threshold, metric, fmt, "N"
+    )
+    return call(compute.nms, arrays, *thresholds, _limit(max_output), backend, metric)
 
 
 def padded_nms(
@@ -118,17 +129,18 @@ def padded_nms(
     max_output: int,
     idxs: ArrayT | None = None,
     score_threshold: float | None = None,
+    metric: str = "iou",
     fmt: str = "xyxy",
     backend: Backend = None,
 ) -> tuple[ArrayT, ArrayT]:
     """NMS on each image of a batch, into fixed shapes.
 
     Args:
-        boxes: [B,N,4].
+        boxes: [B,N,4]. A rotated box has 5 or 8 numbers.
         scores: [B,N].
         max_output: the most boxes to keep in each image.
         idxs: [B,N] classes. A box suppresses only those of its own class.
-        iou_threshold, score_threshold, fmt, backend: as in `fast_nms`.
+        iou_threshold, score_threshold, metric, fmt, backend: as in `fast_nms`.
 
     Returns:
         The int64 [B,max_output] indices, padded with -1, and the [B] counts of kept boxes.
@@ -144,11 +156,11 @@ def padded_nms(
         >>> indices.tolist(), counts.tolist()
         ([[0, 2, -1]], [2])
     """
-    arrays, thresholds = _checked(
-        boxes, scores, idxs, iou_threshold, score_threshold, fmt, "[B,N,4]"
+    arrays, thresholds = checked_candidates(
+        boxes, scores, idxs, iou_threshold, score_threshold, metric, fmt, "B,N"
     )
     max_output = integer("max_output", max_output, 0)
-    return call(compute.padded_nms, arrays, *thresholds, max_output, backend)
+    return call(compute.padded_nms, arrays, *thresholds, max_output, backend, metric)
 
 
 def soft_nms(
@@ -191,7 +203,9 @@ def soft_nms(
     if not number("sigma", sigma) > 0:
         raise ValueError(f"sigma must be positive, got {sigma}")
     floor = number("score_threshold", score_threshold, 0)
-    arrays, (threshold, _) = _checked(boxes, scores, None, iou_threshold, None, fmt, "[N,4]")
+    arrays, (threshold, _) = checked_candidates(
+        boxes, scores, None, iou_threshold, None, "iou", fmt, "N", allow_rotated=False
+    )
     xyxy, values, _ = arrays
     dtype = working_dtype(xyxy, values)
     widened = cast(xyxy, dtype), cast(values, dtype)
@@ -202,18 +216,21 @@ def _limit(max_output: int | None) -> int | None:
     return None if max_output is None else integer("max_output", max_output, 0)
 
 
-def _checked(
+def checked_candidates(
     boxes: Array,
     scores: Array,
     idxs: Array | None,
     iou_threshold: float,
     score_threshold: float | None,
+    metric: str,
     fmt: str,
-    shape: str,
+    leading: str,
+    allow_rotated: bool = True,
 ) -> tuple[tuple[Array, Array, Array | None], tuple[float, float | None]]:
     """The arrays and the two thresholds, as the kernels take them."""
     check_arrays(boxes=boxes, scores=scores, **({} if idxs is None else {"idxs": idxs}))
-    boxes = corners("boxes", boxes, fmt, working_dtype(boxes), shape)
+    check_choice("metric", metric, METRICS)
+    boxes = kernel_boxes("boxes", boxes, fmt, working_dtype(boxes), leading, allow_rotated)
     check_shape("scores", scores, boxes.shape[:-1], "one for each box")
     if dtype_name(scores) not in FLOAT_DTYPES:
         scores = cast(scores, "float64")

@@ -23,7 +23,18 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from facedet_fast.kernels import columns, conv, conv_grad, iou, launch, nms, pool, shrink
+from facedet_fast.kernels import (
+    columns,
+    conv,
+    conv_grad,
+    iou,
+    launch,
+    merge,
+    nms,
+    pool,
+    rotated,
+    shrink,
+)
 
 F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
 U8 = torch.uint8
@@ -34,15 +45,25 @@ def meta(*shape, dtype=F32, last=False):
     return tensor.movedim(-3, -1).contiguous().movedim(-1, -3) if last else tensor
 
 
-def run_nms(size, dtype=F32, score_dtype=F32, extras=False):
+def run_nms(size, dtype=F32, score_dtype=F32, extras=False, metric="iou", fields=4):
     idxs = meta(1, size, dtype=torch.int64) if extras else None
-    boxes, scores = meta(1, size, 4, dtype=dtype), meta(1, size, dtype=score_dtype)
-    nms.padded_nms(boxes, scores, idxs, 0.5, 0.25 if extras else None, size)
+    boxes, scores = meta(1, size, fields, dtype=dtype), meta(1, size, dtype=score_dtype)
+    nms.padded_nms(boxes, scores, idxs, 0.5, 0.25 if extras else None, size, metric)
 
 
 def run_iou(kind, *shape, dtype=F32):
     first, second = meta(1, shape[0], 4, dtype=dtype), meta(1, shape[-1], 4, dtype=dtype)
     iou.box_iou(meta(1, *shape, dtype=dtype), first, second, kind, len(shape) == 1, 1e-7)
+
+
+def run_rotated(metric, *shape):
+    first, second = meta(1, shape[0], 5, dtype=F64), meta(1, shape[-1], 5, dtype=F64)
+    rotated.rotated_box_iou(meta(1, *shape), first, second, metric)
+
+
+def run_merge(metric):
+    indices = meta(1000, dtype=torch.int64)
+    merge.first_leaders(meta(1000, 4), indices, indices, 0.5, metric)
 
 
 def run_match(dtype):
@@ -106,6 +127,13 @@ CASES = {
     "nms one launch, float64 boxes": partial(run_nms, 200, F64, extras=True),
     "nms chunks": partial(run_nms, 2049, extras=True),
     "nms chunks, float64": partial(run_nms, 2049, F64, F64),
+    "nms smaller box": partial(run_nms, 2049, metric="ios"),
+    "rotated nms one launch": partial(run_nms, 200, F64, fields=5),
+    "rotated nms chunks": partial(run_nms, 2049, F64, extras=True, metric="ios", fields=5),
+    "rotated matrix": partial(run_rotated, "iou", 1000, 1000),
+    "rotated aligned": partial(run_rotated, "ios", 1),
+    "merge": partial(run_merge, "ios"),
+    "iou smaller box": partial(run_iou, "ios", 100, 100),
     "iou wide": partial(run_iou, "iou", 10_000, 10_000),
     "iou wide, float64": partial(run_iou, "complete", 2000, 2001, dtype=F64),
     "iou narrow": partial(run_iou, "generalized", 1, 1),

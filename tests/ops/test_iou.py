@@ -171,7 +171,8 @@ def test_without_true_boxes_all_are_negative(run):
         ([(2, 3, 4), (3, 3, 4)], {}, "does not broadcast"),
         ([(2, 4), (3, 4)], {"aligned": True}, "does not pair up"),
         ([(2, 4), (3, 4)], {"out": torch.empty(3, 2)}, r"out must have shape \[2, 3\]"),
-        ([(2, 5), (3, 5)], {"fmt": "cxcywhr"}, "rotated"),
+        ([(2, 5), (3, 4)], {"fmt": "cxcywhr"}, r"boxes2 must have shape \[...,N,5\]"),
+        ([(2, 4), (3, 4)], {"metric": "iof"}, "metric"),
     ],
 )
 def test_bad_arguments_are_named(shapes, options, message):

@@ -20,6 +20,7 @@ def scene(count):
 def op_arguments():
     boxes, scores = scene(60)
     classes, batch = torch.arange(60) % 3, boxes.view(2, 30, 4).clone().requires_grad_()
+    turned = (torch.rand(2, 6, 5, dtype=torch.float64) * 50).requires_grad_()
     image, weight, bias, grad, columns = (
         torch.randn(shape, requires_grad=True)
         for shape in [(2, 4, 7, 8), (6, 2, 3, 3), (6,), (2, 6, 4, 8), (2, 8, 4)]
@@ -31,6 +32,8 @@ def op_arguments():
         "padded_nms": (boxes[None], scores[None], None, 0.5, None, 9, None),
         "soft_nms": (boxes, scores, "gaussian", 0.5, 0.3, 0.01, None),
         "box_iou": (batch, batch.detach() + 3, "complete", False, 1e-7, None),
+        "rotated_box_iou": (turned, turned.detach() + 3, "ios", False, "float32", None),
+        "merge_boxes": (boxes, scores, classes, 0.5, "ios", "weighted", None),
         "best_match": (boxes, boxes[:7], None),
         "conv2d": (interleaved, weight, bias, *layer, "silu", "auto", None),
         "conv2d_input_grad": (grad, image.detach(), weight, *layer, "auto", None),
@@ -50,6 +53,7 @@ def test_opcheck(name):
 class BoxOps(nn.Module):
     def forward(self, boxes, scores):
         kept = facedet_fast.fast_nms(boxes, scores, 0.5)
+        turned = torch.cat([boxes, scores[:, None] * 90], dim=1)
         return (
             kept,
             facedet_fast.batched_nms(boxes, scores, (scores * 3).long(), 0.5, score_threshold=0.1),
@@ -59,6 +63,9 @@ class BoxOps(nn.Module):
             facedet_fast.complete_box_iou(boxes, boxes + 1, aligned=True),
             *facedet_fast.match_boxes(boxes, boxes + 5),
             facedet_fast.box_convert(boxes, "xyxy", "cxcywh"),
+            *facedet_fast.merge_boxes(boxes, scores, 0.5, metric="ios", method="weighted"),
+            facedet_fast.fast_nms(turned, scores, 0.3, metric="ios", fmt="xywhr"),
+            facedet_fast.box_iou(turned, turned + 1, "cxcywhr"),
         )
 
 

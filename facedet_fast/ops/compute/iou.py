@@ -1,4 +1,4 @@
-"""IoU and matching, for "xyxy" boxes in float32 or float64."""
+"""IoU and matching, for "xyxy" boxes in float32 or float64, and "cxcywhr" ones in float64."""
 
 import numpy as np
 
@@ -9,8 +9,9 @@ from facedet_fast.ops.backends.cpu import as_buffer, fill
 from facedet_fast.ops.backends.gpu import kernel_module
 from facedet_fast.ops.runtime import get_num_threads
 
-# In the order of their enum in csrc/problems.h.
-_KINDS = ("iou", "generalized", "distance", "complete")
+# In the order of their enums in csrc/boxes/problems.h.
+METRICS = ("iou", "ios")
+_KINDS = ("iou", "generalized", "distance", "complete", "ios")
 
 
 def box_iou(
@@ -45,6 +46,41 @@ def box_iou_grad(
     out = empty(boxes1, boxes1.shape)
     inputs = contiguous(grad), _image_by_image(boxes1), _image_by_image(boxes2)
     fill(_core.box_iou_grad, out, inputs, _KINDS.index(kind), aligned, eps)
+    return out
+
+
+def rotated_box_iou(
+    boxes1: Array,
+    boxes2: Array,
+    metric: str,
+    aligned: bool,
+    dtype: str,
+    backend: str | None,
+    out: Array | None = None,
+) -> Array:
+    """[B,N,5] and [B,M,5] to [B,N,M] of `dtype`, or to [B,N] when aligned."""
+    if backend == "reference":
+        return run_reference("rotated_box_iou", boxes1, boxes2, metric, aligned, dtype)
+    backend = choose_backend("box_iou", boxes1, backend)
+    if out is None:
+        out = empty(boxes1, result_shape(boxes1, boxes2, aligned), dtype)
+    if 0 in out.shape:
+        return out
+    if backend == "cpu":
+        boxes = _image_by_image(boxes1), _image_by_image(boxes2)
+        fill(_core.rotated_box_iou, out, boxes, METRICS.index(metric), aligned)
+    else:
+        kernel_module("rotated").rotated_box_iou(out, boxes1, boxes2, metric)
+    return out
+
+
+def rotated_box_iou_grad(
+    grad: Array, boxes1: Array, boxes2: Array, metric: str, aligned: bool, _dtype: str
+) -> Array:
+    """The gradient of `rotated_box_iou` for `boxes1`, on the CPU."""
+    out = empty(boxes1, boxes1.shape)
+    inputs = contiguous(grad), _image_by_image(boxes1), _image_by_image(boxes2)
+    fill(_core.rotated_box_iou_grad, out, inputs, METRICS.index(metric), aligned)
     return out
 
 

@@ -1,4 +1,7 @@
-"""Non-maximum suppression, for "xyxy" boxes in float32 or float64, and int64 classes."""
+"""Non-maximum suppression, for "xyxy" boxes in float32 or float64, and int64 classes.
+
+`nms` and `padded_nms` also take "cxcywhr" boxes in float64.
+"""
 
 import numpy as np
 
@@ -15,6 +18,7 @@ from facedet_fast.ops.arrays import (
 from facedet_fast.ops.backends import choose_backend, run_reference
 from facedet_fast.ops.backends.cpu import as_buffer
 from facedet_fast.ops.backends.gpu import kernel_module
+from facedet_fast.ops.compute.iou import METRICS
 from facedet_fast.ops.runtime import get_num_threads
 
 
@@ -26,10 +30,11 @@ def nms(
     score_threshold: float | None,
     max_output: int | None,
     backend: str | None,
+    metric: str = "iou",
 ) -> Array:
     room = boxes.shape[0] if max_output is None else min(max_output, boxes.shape[0])
     batch = boxes[None], scores[None], None if idxs is None else idxs[None]
-    indices, counts = _suppress(*batch, iou_threshold, score_threshold, room, backend)
+    indices, counts = _suppress(*batch, iou_threshold, score_threshold, room, backend, metric)
     return as_kind_of(boxes, indices[0, : int(counts[0])])
 
 
@@ -57,6 +62,11 @@ def soft_nms(
     return as_kind_of(boxes, kept), as_kind_of(boxes, decayed)
 
 
+def check_count(count: int) -> None:
+    if count > _core.MAX_BOXES:
+        raise ValueError(f"boxes holds {count:,} boxes, more than the limit of {_core.MAX_BOXES:,}")
+
+
 def _suppress(
     boxes: Array,
     scores: Array,
@@ -65,17 +75,17 @@ def _suppress(
     score_threshold: float | None,
     max_output: int,
     backend: str | None,
+    metric: str = "iou",
 ) -> tuple[Array, Array]:
     """The padded indices and the counts. The CPU's are NumPy arrays, which are quicker to cut."""
     images, count = scores.shape
-    if count > _core.MAX_BOXES:
-        raise ValueError(f"boxes holds {count:,} boxes, more than the limit of {_core.MAX_BOXES:,}")
+    check_count(count)
     if score_threshold is not None:
         # As `scores > score_threshold` does, so that a score of 0.3 is not above 0.3.
         score_threshold = rounded_like(scores, score_threshold)
     scores = cast(scores, working_dtype(scores))
     if backend == "reference":
-        options = {"max_output": max_output, "score_threshold": score_threshold}
+        options = {"max_output": max_output, "score_threshold": score_threshold, "metric": metric}
         return run_reference("padded_nms", boxes, scores, iou_threshold, idxs, **options)
     backend = choose_backend("nms", boxes, backend, gpu_backends=("triton", "cuda"))
     if images == 0 or count == 0 or max_output == 0:
@@ -85,9 +95,13 @@ def _suppress(
         return indices, counts
     arrays = contiguous(boxes), contiguous(scores), None if idxs is None else contiguous(idxs)
     thresholds = iou_threshold, score_threshold
-    if backend != "cpu":
+    if backend == "cuda" and metric == "iou" and boxes.shape[-1] == 4:  # all that it knows
         return kernel_module("nms", backend).padded_nms(*arrays, *thresholds, max_output)
+    if backend != "cpu":
+        return kernel_module("nms").padded_nms(*arrays, *thresholds, max_output, metric)
     indices, counts = np.empty((images, max_output), np.int64), np.empty(images, np.int64)
     buffers = as_buffer(arrays[0]), as_buffer(arrays[1]), as_buffer(arrays[2])
-    _core.padded_nms(indices, counts, *buffers, *thresholds, get_num_threads())
+    _core.padded_nms(
+        indices, counts, *buffers, *thresholds, METRICS.index(metric), get_num_threads()
+    )
     return indices, counts

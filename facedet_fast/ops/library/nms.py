@@ -9,6 +9,7 @@ from facedet_fast.ops.compute import nms as compute
 from facedet_fast.ops.library.registry import Op
 
 _BOXES = "Tensor boxes, Tensor scores, Tensor? idxs, float iou_threshold, float? score_threshold"
+_OPTIONS = 'str? backend, str metric="iou"'
 
 
 def _indices(like: Tensor, *shape: Any) -> Tensor:
@@ -20,7 +21,7 @@ def _fake_nms(boxes: Tensor, *_: Any) -> Tensor:
 
 
 def _fake_padded_nms(boxes: Tensor, *arguments: Any) -> tuple[Tensor, Tensor]:
-    *_, max_output, _backend = arguments
+    _scores, _idxs, _iou_threshold, _score_threshold, max_output, *_ = arguments
     return _indices(boxes, boxes.shape[0], max_output), _indices(boxes, boxes.shape[0])
 
 
@@ -29,10 +30,10 @@ def _fake_soft_nms(boxes: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     return kept, boxes.new_empty(kept.shape)
 
 
-nms = Op(compute.nms, f"({_BOXES}, SymInt? max_output, str? backend) -> Tensor", _fake_nms)
+nms = Op(compute.nms, f"({_BOXES}, SymInt? max_output, {_OPTIONS}) -> Tensor", _fake_nms)
 padded_nms = Op(
     compute.padded_nms,
-    f"({_BOXES}, SymInt max_output, str? backend) -> (Tensor, Tensor)",
+    f"({_BOXES}, SymInt max_output, {_OPTIONS}) -> (Tensor, Tensor)",
     _fake_padded_nms,
     batched=3,
 )

@@ -4,7 +4,7 @@ FLOP counter. Each formula takes the arguments of the op of its name.
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -69,8 +69,11 @@ def _nms(
     score_threshold: float | None,
     max_output: int | None,
     backend: str | None,
+    metric: str = "iou",
 ) -> Tensor:
     """ONNX's NonMaxSuppression, on ranks instead of scores, so that ties fall as ours do."""
+    if metric != "iou" or boxes.shape[-1] != 4:
+        raise NotImplementedError('ONNX has NMS only for upright boxes and metric="iou"')
     scores, order = scores.sort(descending=True)  # ONNX's TopK puts the lowest index first
     boxes = boxes[order].float()
     # ONNX would turn an inverted box over. Without area, it suppresses nothing.
@@ -109,7 +112,25 @@ def _padded_nms(
     return indices, (indices >= 0).sum(dim=1)
 
 
+def _merge_boxes(*_: Any) -> NoReturn:
+    raise NotImplementedError("ONNX has no form of merge_boxes: merge the exported model's boxes")
+
+
+def _rotated_box_iou(*_: Any) -> NoReturn:
+    raise NotImplementedError("ONNX has no overlap of rotated boxes")
+
+
 _FOR_ONNX: dict[str, Callable[..., Any]] = {
     formula.__name__.removeprefix("_"): formula
-    for formula in (_conv2d, _im2col, _col2im, _box_iou, _best_match, _nms, _padded_nms)
+    for formula in (
+        _conv2d,
+        _im2col,
+        _col2im,
+        _box_iou,
+        _best_match,
+        _nms,
+        _padded_nms,
+        _merge_boxes,
+        _rotated_box_iou,
+    )
 }

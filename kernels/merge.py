@@ -1,0 +1,53 @@
+"""Finds the group of each box, once NMS has found their leaders, in Triton."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from facedet_fast.kernels.launch import Launch, divide_up
+from facedet_fast.kernels.nms import RIVALS, TILE
+from facedet_fast.kernels.rule import load_candidates, suppresses, threshold_bits
+
+
+@triton.jit(do_not_specialize=("size", "count", "iou_bits"))
+def _first_leader_kernel(
+    boxes: tl.tensor,
+    idxs: tl.tensor,
+    leaders: tl.tensor,
+    groups: tl.tensor,
+    size: tl.tensor,
+    count: tl.tensor,
+    iou_bits: tl.tensor,
+    METRIC: tl.constexpr,
+) -> None:
+    index = tl.program_id(0) * TILE + tl.arange(0, TILE)
+    candidates = load_candidates(boxes, idxs, 0, tl.minimum(index, size - 1), False)
+    best = tl.zeros((RIVALS, TILE), tl.int32) + count
+    first = 0
+    while first < count:
+        group = tl.minimum(first + tl.arange(0, RIVALS), count - 1)
+        leader = tl.load(leaders + group).to(tl.int32)
+        rivals = load_candidates(boxes, idxs, 0, leader, False)
+        # A leader without area does not overlap itself.
+        joins = suppresses(rivals, candidates, iou_bits, METRIC) | (leader[:, None] == index)
+        best = tl.where(joins, tl.minimum(best, group[:, None]), best)
+        first += RIVALS
+    tl.store(groups + index, tl.min(best, 0), index < size)
+
+
+def first_leaders(
+    boxes: Tensor, idxs: Tensor | None, leaders: Tensor, iou_threshold: float, metric: str
+) -> Tensor:
+    """For contiguous [N,4] boxes, the position of the first of `leaders` that suppresses each."""
+    groups = boxes.new_empty(len(boxes), dtype=torch.int64)
+    Launch(
+        _first_leader_kernel,
+        divide_up(len(boxes), TILE.value),
+        size=len(boxes),
+        count=len(leaders),
+        iou_bits=threshold_bits(iou_threshold, boxes.dtype),
+        METRIC=metric,
+        enable_fp_fusion=False,
+    )(boxes, idxs, leaders, groups)
+    return groups
