@@ -1,6 +1,7 @@
 #include "conv/depthwise.h"
 
 #include "conv/axis.h"
+#include "conv/dense_image.h"
 #include "conv/depthwise_rows.h"
 #include "conv/partials.h"
 #include "kernel_table.h"
@@ -13,6 +14,9 @@ using namespace depthwise;
 // A band of both images stays in the L2 cache. Planar ones of few pixels are staged for several
 // vectors of channels at a time, while that fits the L1 cache.
 constexpr Index kBandBytes = 192 << 10, kSmallBandBytes = 24 << 10, kFewestBandRows = 8;
+
+// Images larger than this together are taken to come from memory, not from a cache.
+constexpr Index kCachedBytes = 16 << 20;
 
 enum class Pass { kForward, kInputGrad, kWeightGrad };
 
@@ -46,6 +50,12 @@ RowKernel<T> choose_row_kernel(const ConvProblem<T>& problem, Pass pass) {
     default:
       return nullptr;
   }
+}
+
+template <class T>
+bool fits_cache(const ConvProblem<T>& problem) {
+  return (element_count(problem.input) + element_count(problem.output)) * Index{sizeof(T)} <=
+         kCachedBytes;
 }
 
 // The band itself if its channels are adjacent, or else room for a copy in which they are.
@@ -200,6 +210,20 @@ class DepthwiseCall {
     return count;
   }
 
+  // To the rows that row y + 1 is the first to touch. The source advances for each row of taps.
+  void look_ahead(Index image, Index y, RowParams<T>& params) const {
+    const Index tiles = ceil_div(params.width, kTilePixels) * filters_.count;
+    const auto over = [&](const Image<T>& whole, Index first, Index end, Index steps) {
+      const Index offset = image * whole.stride[kBatch] + first * whole.stride[kRow];
+      const Index bytes = (end - first) * whole.size[kColumn] * channels_ * sizeof(T);
+      return Lookahead{reinterpret_cast<uintptr_t>(whole.data) + offset * sizeof(T),
+                       int(ceil_div(bytes, steps * Lookahead::kLineBytes))};
+    };
+    params.next_source = over(source_, source_rows({y, 1}).end(), source_rows({y + 1, 1}).end(),
+                              tiles * max(params.tap_row_count, 1));
+    params.next_row = over(target_, y + 1, y + 2, tiles);
+  }
+
   void compute(const Tile& tile, Range vectors, float* filters) const {
     const Index fitting = max<Index>(kSmallBandBytes / (row_bytes_ * tile.rows.count), 1);
     const Index together = staged_ ? fitting : vectors.count;
@@ -236,8 +260,11 @@ class DepthwiseCall {
     params.filters = filters;
     params.filter_size = filters_.size;
     params.activation = problem_.activation;
+    const bool looks_ahead = !staged_ && channels.count == params.pitch &&
+                             channels.count == params.source_pitch && !fits_cache(problem_);
     for (Index y = 0; y < rows.count; ++y) {
       params.tap_row_count = find_tap_rows(rows.first + y, source, held, tap_rows);
+      if (looks_ahead) look_ahead(image, rows.first + y, params);
       params.row = target.data + y * target.stride[kRow];
       if (problem_.residual) params.residual = params.row + residual_offset(problem_);
       kernel_(params);
@@ -270,7 +297,11 @@ bool try_pass(const ConvProblem<T>& problem, Pass pass) {
 
 template <class T>
 bool depthwise_conv2d(const ConvProblem<T>& problem) {
-  return try_pass(problem, Pass::kForward);
+  // Such a layer reuses little and only waits for memory, which the GEMM streams 15% faster.
+  const bool only_streams = std::is_same_v<T, float> && problem.weight.size[kTapColumn] == 3 &&
+                            problem.columns.stride == 2 && has_adjacent_channels(problem.input) &&
+                            !fits_cache(problem);
+  return !only_streams && try_pass(problem, Pass::kForward);
 }
 
 template <class T>

@@ -6,7 +6,7 @@
 
 namespace facedet::FACEDET_ISA {
 
-// These return false, and do nothing, for any other layer.
+// These return false, and do nothing, for a layer that they leave to the GEMM.
 template <class T>
 bool depthwise_conv2d(const ConvProblem<T>& problem);
 

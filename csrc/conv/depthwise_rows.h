@@ -16,6 +16,21 @@ struct TapRow {
   Index filter_offset;
 };
 
+// Tiles cross memory a pixel at a time, which the hardware prefetcher follows badly. So each step
+// along a row asks for a few more cache lines of what the next row will need.
+struct Lookahead {
+  static constexpr int kLineBytes = 64;
+
+  FACEDET_INLINE void advance() {
+    for (int line = 0; line < lines_per_step; ++line, next += kLineBytes) {
+      __builtin_prefetch(reinterpret_cast<const void*>(next));
+    }
+  }
+
+  uintptr_t next;
+  int lines_per_step;
+};
+
 // Both images have at least kStep adjacent channels. The last vector of channels overlaps the one
 // before, so that none needs a mask. Each vector has a filter: [tap][lane], and then the bias.
 template <class T>
@@ -28,6 +43,7 @@ struct RowParams {
   Index channels, padding;
   float* filters;
   Index filter_size;
+  Lookahead next_source, next_row;
   Activation activation;
   const T* residual;  // laid out as `row`, or null
 };
@@ -113,16 +129,18 @@ FACEDET_INLINE void add_tap_row(Vec<float> (&sums)[kTilePixels], const T* source
 // Window is Forward or Transposed.
 template <class Window, class T>
 void convolve_row(const RowParams<T>& params) {
-  const RowParams<T> p = params;  // no store can change a copy
+  RowParams<T> p = params;  // no store can change a copy
   for (Index x = Window::first_output(p.padding); x < p.width; x += kTilePixels) {
     const TileExtent tile = extent_of<Window>(p, x);
     const float* filter = p.filters;
     for (Index next = 0; next < p.channels; next += kStep, filter += p.filter_size) {
       const Index channel = min(next, p.channels - kStep);
+      p.next_row.advance();
       Vec<float> sums[kTilePixels];
       FACEDET_UNROLL
       for (int i = 0; i < kTilePixels; ++i) sums[i] = load(filter + p.filter_size - kStep);
       for (int r = 0; r < p.tap_row_count; ++r) {
+        p.next_source.advance();
         add_tap_row<Window>(sums, p.tap_rows[r].source + tile.offset + channel, p.source_pitch,
                             filter + p.tap_rows[r].filter_offset, tile);
       }
@@ -186,13 +204,15 @@ FACEDET_INLINE void add_tap_row_grad(float* taps, const T* source, Index source_
 // Adds this row's part of the weight gradient to the filters.
 template <int Taps, int Stride, class T>
 void add_row_to_filters(const RowParams<T>& params) {
-  const RowParams<T> p = params;
+  RowParams<T> p = params;
   for (Index x = 0; x < p.width; x += kTilePixels) {
     const TileExtent tile = extent_of<Forward<Taps, Stride>>(p, x);
     float* filter = p.filters;
     for (Index next = 0; next < p.channels; next += kStep, filter += p.filter_size) {
       const Index channel = min(next, p.channels - kStep);
+      p.next_row.advance();
       for (int r = 0; r < p.tap_row_count; ++r) {
+        p.next_source.advance();
         add_tap_row_grad<Taps, Stride>(filter + p.tap_rows[r].filter_offset,
                                        p.tap_rows[r].source + tile.offset + channel, p.source_pitch,
                                        p.row + x * p.pitch + channel, p.pitch, tile);

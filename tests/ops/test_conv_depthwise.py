@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from facedet_fast import conv2d_unfold, set_num_threads
-from tests.ops.exact_conv import FORMATS, assert_rounded_once, whole_numbers
+from tests.ops.exact_conv import FORMATS, assert_rounded_once, whole_numbers, with_gradients
 
 
 @settings(max_examples=80)
@@ -44,3 +44,15 @@ def test_an_infinity_reaches_only_what_it_is_multiplied_into(
     grad[0, 3, 0, 0] = grad[0, 18, -1, -1] = inf
     tensors = image.to(memory_format=memory_format), weight, None, grad
     assert_rounded_once(tensors, stride, 0, 1, 20)
+
+
+def test_a_layer_too_large_for_the_cache(run_cpu):
+    image, weight, grad = (
+        torch.randint(-2, 3, shape).float().to(memory_format=torch.channels_last)
+        for shape in [(2, 24, 210, 220), (24, 1, 3, 3), (2, 24, 210, 220)]
+    )
+    ours, exact = (
+        with_gradients(convolve, image, weight, None, grad, 1, 1, 1, 24)
+        for convolve in (conv2d_unfold, F.conv2d)
+    )
+    assert all(map(torch.equal, ours, exact))

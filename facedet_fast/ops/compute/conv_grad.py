@@ -137,7 +137,10 @@ def _fold_columns(
         conv2d_kernel(backend)(
             patches, cast(grads, dtype), filters, None, _POINTWISE, _POINTWISE, None, "im2col"
         )
-        fold_patches(backend, images, patches.view(count, *weight.shape[1:], *grid), rows, columns)
+        sums = images if images.dtype == patches.dtype else patches.new_empty(images.shape)
+        fold_patches(backend, sums, patches.view(count, *weight.shape[1:], *grid), rows, columns)
+        if sums is not images:
+            images.copy_(sums)
     return out
 
 
