@@ -50,7 +50,7 @@ def conv2d_input_grad(
         )
     out = empty_like(input)
     if backend == "cpu" and channels == 1:
-        buffers = map(as_buffer, (out, grad_output, weight))
+        buffers = as_buffer(out), as_buffer(grad_output), as_buffer(weight)
         if _core.try_depthwise_input_grad(*buffers, rows, columns, get_num_threads()):
             return out
     transposed = by_group(weight, groups).swapaxes(1, 2)
