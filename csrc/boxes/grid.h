@@ -5,6 +5,7 @@
 // Boxes are split into levels by width and by height. Each level has cells in proportion to its
 // boxes, hashed into its own part of one table, so neither extent nor outliers matter.
 // Neighbouring cells of a row stay adjacent, so a query reads a few contiguous spans of slots.
+// Where a sample shows the cells to be crowded, they are made smaller.
 #pragma once
 
 #include "boxes/lanes.h"
@@ -21,11 +22,15 @@ class Grid {
     choose_typical_size(boxes, count);
     assign_levels(boxes, count, threshold);
     const uint32_t cells = lay_out_levels();
-    assign_cells(boxes, count);
 
     // Shifted by one, so that handing out the slots leaves each entry at its own cell's start.
     cell_start_ = scratch.take_zeroed<uint32_t>(cells + 1);
     uint32_t* next_slot = cell_start_ + 1;
+    // With many sizes, the larger boxes would have to read too many rows of small cells.
+    const bool alike = population_[kCommonLevel] > count - count / 8;
+    if (count >= kFewestToSample && alike)
+      shrink_cells(typical_occupancy(boxes, count, next_slot), count);
+    assign_cells(boxes, count, slot_of_);
     for (Index i = 0; i < count; ++i) ++next_slot[slot_of_[i]];
     counts_to_starts(next_slot, cells);
     for (Index i = 0; i < count; ++i) slot_of_[i] = next_slot[slot_of_[i]]++;
@@ -69,10 +74,12 @@ class Grid {
   static constexpr int kStep = kLanes<T>;
   static constexpr int kAxisLevels = 8, kOctavesPerLevel = 4;
   static constexpr int kInertLevel = kAxisLevels * kAxisLevels, kLevels = kInertLevel + 1;
+  static constexpr int kCommonLevel = kAxisLevels / 2 * (kAxisLevels + 1);
   static constexpr int kMantissaBits = sizeof(T) == 4 ? 23 : 52;
   static constexpr T kEpsilon = T{1} / (Index{1} << kMantissaBits);
   // Cell sides, in typical reaches. Tall cells keep most queries to one row.
   static constexpr T kCellWidth = 1.25, kCellHeight = 10;
+  static constexpr Index kFewestToSample = 1000;
   using Bits = SameSizeInt<T>;
 
   using Cells = Vec<uint32_t, kStep>;
@@ -142,7 +149,6 @@ class Grid {
   // Leaves each box's level in slot_of_.
   void assign_levels(const Box<T>* boxes, Index count, T threshold) {
     Vec<T> widest{}, tallest{}, smallest = splat(kInfinity<T>);
-    constexpr int kCommonLevel = kAxisLevels / 2 * (kAxisLevels + 1);
     for (Index i = 0; i < count; i += kStep) {
       BoxLanes<T> box = load_boxes(boxes + i, count - i);
       const Vec<T> width = box.x2 - box.x1, height = box.y2 - box.y1;
@@ -190,8 +196,41 @@ class Grid {
     return cells;
   }
 
-  // Replaces each box's level in slot_of_ with its cell.
-  void assign_cells(const Box<T>* boxes, Index count) {
+  // How many boxes share a typical one's cell, from how often two of a random sample do.
+  // `counts` has a zero for each cell, and is left so.
+  T typical_occupancy(const Box<T>* boxes, Index count, uint32_t* counts) const {
+    const Index samples = Index(__builtin_sqrt(count));
+    Scratch scratch;
+    Box<T>* sample = scratch.take<Box<T>>(samples);
+    uint32_t* cells = scratch.take<uint32_t>(samples + kStep);
+    uint32_t random = 1;
+    for (Index i = 0; i < samples; ++i) {
+      random = random * 1664525 + 1013904223;
+      const Index chosen = random * count >> 32;
+      sample[i] = boxes[chosen];
+      cells[i] = slot_of_[chosen];
+    }
+    for (int i = 0; i < kStep; ++i) cells[samples + i] = kInertLevel;
+    assign_cells(sample, samples, cells);
+    Index pairs = 0;
+    for (Index i = 0; i < samples; ++i) {
+      if (cells[i] < first_cell_[kInertLevel]) pairs += counts[cells[i]]++;
+    }
+    for (Index i = 0; i < samples; ++i) counts[cells[i]] = 0;
+    return 2 * pairs;  // the sample has count / 2 pairs
+  }
+
+  // Among a detector's raw candidates, a cell holds far more boxes than a query has to read.
+  void shrink_cells(T occupancy, Index count) {
+    constexpr T kCrowded = 64, kWanted = 32, kNarrowing = 8, kMostFlattening = 24;
+    // Boxes that all share a cell are usually one heap, which its first box strikes out.
+    if (occupancy < kCrowded || occupancy > T{0.9} * count) return;
+    columns_per_unit_[kCommonLevel] *= kNarrowing;
+    rows_per_unit_[kCommonLevel] *= min<T>(occupancy / kWanted, kMostFlattening);
+  }
+
+  // Replaces each box's level with its cell.
+  void assign_cells(const Box<T>* boxes, Index count, uint32_t* levels) const {
     const bool uniform = only_level_ >= 0 && population_[kInertLevel] == 0;
     for (Index i = 0; i < count; i += kStep) {
       const auto of_level = [&](const auto* table) {
@@ -199,7 +238,7 @@ class Grid {
         if (uniform) return splat<Entry, kStep>(table[only_level_]);
         Vec<Entry, kStep> entries{};
         FACEDET_UNROLL
-        for (int lane = 0; lane < kStep; ++lane) entries[lane] = table[slot_of_[i + lane]];
+        for (int lane = 0; lane < kStep; ++lane) entries[lane] = table[levels[i + lane]];
         return entries;
       };
       const auto cell_along = [&](Vec<T> low, Vec<T> high, const T* per_unit) {
@@ -211,7 +250,7 @@ class Grid {
       const Cells row = cell_along(box.y1, box.y2, rows_per_unit_);
       const Cells shift = of_level(hash_shift_);
       const Cells within = (row_offset(row, shift) + column) & (~Cells{} >> shift);
-      store(slot_of_ + i, of_level(first_cell_) + within);
+      store(levels + i, of_level(first_cell_) + within);
     }
   }
 

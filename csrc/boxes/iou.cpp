@@ -72,24 +72,45 @@ bool is_ordinary(const Box<T>& box) {
          (box.y1 <= box.y2) & (box.y2 < kLimit);
 }
 
+// Below this many vectors, a matrix is likely to fit the caches, and its rows are quickly filled.
+constexpr Index kShortRow = 96;
+
+// For at least one vector. memset is slow to start, but faster on memory that is in no cache.
+template <class T>
+FACEDET_INLINE void zero_row(T* row, Index width) {
+  constexpr int kStep = kLanes<T>;
+  if (width > (kShortRow - 1) * kStep) {
+    __builtin_memset(row, 0, width * sizeof(T));
+    return;
+  }
+  const Vec<T> zero = opaque(Vec<T>{});
+  const Index first_aligned = -reinterpret_cast<uintptr_t>(row) % kVectorBytes / sizeof(T);
+  store(row, zero);
+#pragma GCC unroll 4
+  for (Index at = first_aligned; at + kStep <= width; at += kStep) store(row + at, zero);
+  store(row + width - kStep, zero);
+}
+
 // In a large scene most pairs are apart. So this zeroes each row, and computes only the vectors
 // that the sieve finds. Returns how many rows it filled before that stopped paying.
 template <IouKind Kind, class T>
 Index fill_sparse(T* out, Index pitch, const Box<T>* rows, Index row_count, const Box<T>* columns,
                   const Measured<Vec<T>>* strip, Index width) {
-  constexpr Index kSampledRows = 4, kMostInHundred = 25;
+  constexpr Index kMostInHundred = 25;
   const Index vectors = ceil_div(width, kLanes<T>);
-  // At 1,000 columns of AVX-512 it only draws level, and at 3,001 it is twice as fast.
-  if (row_count < 200 || vectors < 96) return 0;
+  // Short rows leave less to save, so they must be more, and emptier, to pay for the sieve.
+  const bool is_short = vectors < kShortRow;
+  if (vectors < kShortRow / 2 || row_count < (is_short ? 400 : 200)) return 0;
+  const Index sampled_rows = is_short ? 12 : 4;
   Index met = 0;
-  for (Index i = 0; i < kSampledRows; ++i) {
-    BoxLanes<T> row = splat_box(rows[i * row_count / kSampledRows]);
+  for (Index i = 0; i < sampled_rows; ++i) {
+    BoxLanes<T> row = splat_box(rows[i * row_count / sampled_rows]);
     for (Index v = 0; v < vectors; ++v) {
       met += greater_bits<T>(intersection(row, strip[v].box), Vec<T>{}) != 0;
     }
   }
-  if (200 * met > kMostInHundred * kSampledRows * vectors)
-    return 0;  // the sieve passes about twice that
+  const Index caution = is_short ? 5 : 2;  // the sieve passes about twice as many as meet
+  if (100 * caution * met > kMostInHundred * sampled_rows * vectors) return 0;
   Box<T> bounds = columns[0];
   for (const Box<T>* box = columns; box < columns + width; ++box) {
     if (!is_ordinary(*box)) return 0;
@@ -104,7 +125,7 @@ Index fill_sparse(T* out, Index pitch, const Box<T>* rows, Index row_count, cons
     if (100 * computed > kMostInHundred * (row + 32) * vectors) break;
     Measured<Vec<T>> box = splat_measured<Kind>(rows[row]);
     const Index count = sieve.sift(rows[row], found);
-    __builtin_memset(out, 0, width * sizeof(T));
+    zero_row(out, width);
     for (Index i = 0; i < count; ++i) {
       const Index at = found[i] * kLanes<T>;
       store_first(out + at, similarity<Kind>(box, strip[found[i]], T{}),

@@ -49,6 +49,9 @@ Index suppress_by_sweeps(const Candidates<T, Key>& candidates, T threshold, int6
   return kept_count;
 }
 
+// Beyond this many, the work waits on memory.
+constexpr Index kBoxesInCache = 1 << 17;
+
 template <class Key>
 struct Placed {
   Key key;
@@ -60,7 +63,10 @@ template <class T>
 class GridVisitor {
  public:
   GridVisitor(Scratch& scratch, const Grid<T>& grid, Index count, T threshold)
-      : struck(scratch, count), grid_(grid), threshold_(threshold) {}
+      : struck(scratch, count),
+        grid_(grid),
+        threshold_(threshold),
+        beyond_caches_(count > kBoxesInCache) {}
 
   // Returns the new end of the kept indices, which is at most `limit`.
   template <class Key>
@@ -94,6 +100,11 @@ class GridVisitor {
         spans[i] = {cell_starts[spans[i].begin], cell_starts[spans[i].end]};
         const char* first = reinterpret_cast<const char*>(slots + spans[i].begin);
         for (int line = 0; line <= 4 * kVectorBytes; line += 64) __builtin_prefetch(first + line);
+        if (!beyond_caches_) continue;
+        const Index bytes = min<Index>((spans[i].end - spans[i].begin) * sizeof(Box<T>), 2048);
+        for (Index line = 4 * kVectorBytes + 64; line < bytes + 4 * kVectorBytes; line += 64) {
+          __builtin_prefetch(first + line, 0, 2);
+        }
       }
       for (int i = 0; i < batch; ++i) {
         if (struck[standing[i]->slot]) continue;
@@ -131,6 +142,7 @@ class GridVisitor {
 
   const Grid<T>& grid_;
   const T threshold_;
+  const bool beyond_caches_;
 };
 
 // A counting sort by the leading bits that differ. `bin_ends` starts as zeros.
@@ -167,11 +179,12 @@ Index suppress_with_grid(const Candidates<T, Key>& candidates, T threshold, int6
   const Index bins = Index{1} << clamp(bit_width(count) - 4, 7, 10);
   uint32_t* bin_ends = scratch.take_zeroed<uint32_t>(bins);
   Placed<Key>* binned = scratch.take<Placed<Key>>(count);
-  // Once the boxes outgrow the caches, these two wait on memory and are worth a thread each.
-  parallel_for(count > 1 << 17 ? candidates.problem.threads : 1, 2, [&](Index begin, Index end) {
-    if (begin == 0) grid.fill_slots(boxes, count);
-    if (end == 2) bin_by_key(candidates, grid, bins, bin_ends, binned);
-  });
+  // Where these two wait on memory, they are worth a thread each.
+  parallel_for(count > kBoxesInCache ? candidates.problem.threads : 1, 2,
+               [&](Index begin, Index end) {
+                 if (begin == 0) grid.fill_slots(boxes, count);
+                 if (end == 2) bin_by_key(candidates, grid, bins, bin_ends, binned);
+               });
 
   GridVisitor<T> visitor(scratch, grid, count, threshold);
   int64_t *kept_end = kept, *limit = kept + min(count, candidates.problem.max_output);
