@@ -52,6 +52,23 @@ def effect_of(code: CodeType) -> str | None:
     return None
 
 
+def passing_condition(code: CodeType, offset: int) -> bool | None:
+    """If the branch at `offset` is an `assert` or `if ...: raise`, the value that passes it."""
+    branch, *following = (
+        one
+        for one in dis.get_instructions(code)
+        if one.offset >= offset and one.opname != "TO_BOOL"
+    )
+    if not branch.opname.startswith("POP_JUMP"):
+        return None
+    for instruction in following:
+        if instruction.opname == "RAISE_VARARGS":
+            return branch.opname.endswith("IF_TRUE")
+        if instruction.is_jump_target or "JUMP" in instruction.opname:
+            break
+    return None
+
+
 def _assigned_container(instructions: list[dis.Instruction]) -> str | None:
     """The variable in the last instruction's `variable[key] = value`, if the key is simple."""
     container, key, store = instructions[-3:]

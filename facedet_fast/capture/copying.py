@@ -36,8 +36,8 @@ def frozen_copy(module: ModuleT) -> ModuleT:
         for value in vars(part).values()
         if isinstance(value, Tensor) and not value.is_leaf
     }
-    frozen = copy.deepcopy(module, computed).eval()
-    with torch.no_grad():
+    with torch.no_grad():  # TorchScript's weights are copied by `clone`
+        frozen = copy.deepcopy(module, computed).eval()
         for part in list(frozen.modules()):
             _apply_weight_hooks(part)
             _apply_parametrizations(part)

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from facedet_fast.capture.bytecode import effect_of, global_names_of
-from facedet_fast.capture.hazards import has_hooks
+from facedet_fast.capture.hazards import has_global_hooks, has_hooks
 from facedet_fast.capture.snapshot import Snapshot
 
 
@@ -145,7 +145,7 @@ class Watcher:
 
     def _enter_module(self, module: Any) -> None:
         self._calls.append(self._names.get(id(module), type(module).__name__))
-        if has_hooks(module):
+        if has_hooks(module) or has_global_hooks():
             self.refuse("it has a forward hook", module)
         self.check_mode(module)
         if isinstance(module, torch.jit.ScriptModule):

@@ -10,7 +10,7 @@ import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -20,6 +20,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from facedet_fast.capture import operations
+from facedet_fast.capture.bytecode import passing_condition
 from facedet_fast.capture.purity import Watcher
 from facedet_fast.capture.snapshot import Tripwire
 
@@ -55,12 +56,22 @@ def trace(
     Raises:
         Untraceable: naming the hook, side effect or branch on data that is in the way.
     """
+    outcome: Future[Trace] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(_trace(module, args, kwargs, name))
+        except BaseException as error:
+            outcome.set_exception(error)
+
     # A new thread has no profiler, autocast or mode. The collector would run others' code on it.
-    with _ONE_AT_A_TIME, ThreadPoolExecutor(1) as thread:
+    # An executor would refuse to start one after the main thread has ended.
+    with _ONE_AT_A_TIME:
         was_collecting = gc.isenabled()
         gc.disable()
         try:
-            return thread.submit(_trace, module, args, kwargs, name).result()
+            threading.Thread(target=work).start()
+            return outcome.result()
         finally:
             if was_collecting:
                 gc.enable()
@@ -68,9 +79,10 @@ def trace(
 
 def expect(value: Any, attribute: str, expected: Any) -> None:
     """Raise unless something that the trace took for granted holds."""
-    actual = len(value) if attribute == "length" else getattr(value, attribute)
+    measure = {"length": len, "truth": bool}.get(attribute) or operator.attrgetter(attribute)
+    actual = measure(value)
     if actual != expected:
-        raise ValueError(f"the trace is for a tensor whose {attribute} is {expected}, not {actual}")
+        raise ValueError(f"the trace is for a value whose {attribute} is {expected}, not {actual}")
 
 
 def _trace(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], name: str) -> Trace:
@@ -92,7 +104,7 @@ def _trace(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], na
     leaves, structure = pytree.tree_flatten(result)
     for leaf in leaves:
         is_constant = isinstance(leaf, _Value) and any(map(_is_constant, leaf.node.meta["memory"]))
-        if is_constant or not isinstance(leaf, (_Value, *PLAIN_VALUES)):
+        if is_constant or not isinstance(leaf, _Value | int | float | None):
             watcher.refuse("it returns something that is not computed from its input")
     tracer.graph.output(tracer.create_arg(leaves))
     constants = [node.meta["value"] for node in tracer.graph.nodes if _is_constant(node)]
@@ -189,10 +201,6 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
         self.create_proxy("call_function", expect, (value, attribute, expected), {})
         return expected
 
-    def to_bool(self, obj: fx.Proxy) -> bool:
-        cause = "size" if operations.is_size(obj.node) else "values"
-        self.watcher.refuse(f"it branches on a tensor's {cause}")
-
     def length(self, value: "_Value") -> int:
         """The number of parts that `chunk` or `split` is asked for."""
         name, arguments = operations.name_of(value.node), value.node.args[1:2]
@@ -242,6 +250,15 @@ class _Value(operations.AssigningProxy):
         else:
             count = len(self)
         return iter([operator.getitem(cast(Any, self), nth) for nth in range(count)])
+
+    def __bool__(self) -> bool:
+        """A test that only guards an error is taken to pass. The graph checks that when it runs."""
+        caller = sys._getframe(1)
+        passing = passing_condition(caller.f_code, caller.f_lasti)
+        if passing is None:
+            cause = "size" if operations.is_size(self.node) else "values"
+            self.tracer.watcher.refuse(f"it branches on a tensor's {cause}")
+        return self.tracer.assume(self, "truth", passing)
 
     def __len__(self) -> int:
         return self.tracer.length(self)

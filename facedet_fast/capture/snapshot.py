@@ -104,12 +104,13 @@ class Tripwire:
         return self._attributes.is_current() and self._outside.is_current()
 
 
-def _tripping(method: Callable[..., Any]) -> Callable[..., Any]:
+def _tripping(method: str) -> Callable[..., Any]:
     def tripping(registry: "_Registry", *args: Any) -> Any:
-        for reference in registry.tripwires:
-            if (tripwire := reference()) is not None:
-                tripwire.is_tripped = True
-        return method(registry, *args)
+        if not torch.compiler.is_compiling():
+            for reference in registry.tripwires:
+                if (tripwire := reference()) is not None:
+                    tripwire.is_tripped = True
+        return getattr(super(_Registry, registry), method)(*args)
 
     return tripping
 
@@ -119,14 +120,14 @@ class _Registry(dict[str, Any]):
 
     tripwires: tuple[weakref.ref[Tripwire], ...] = ()
 
-    __contains__ = _tripping(dict.__contains__)
-    __delitem__ = _tripping(dict.__delitem__)
-    __getitem__ = _tripping(dict.__getitem__)
-    __setitem__ = _tripping(dict.__setitem__)
-    clear = _tripping(dict.clear)
-    items = _tripping(dict.items)
-    pop = _tripping(dict.pop)
-    values = _tripping(dict.values)
+    __contains__ = _tripping("__contains__")
+    __delitem__ = _tripping("__delitem__")
+    __getitem__ = _tripping("__getitem__")
+    __setitem__ = _tripping("__setitem__")
+    clear = _tripping("clear")
+    items = _tripping("items")
+    pop = _tripping("pop")
+    values = _tripping("values")
 
     def notify(self, tripwire: Tripwire) -> None:
         alive = (reference for reference in self.tripwires if reference() is not None)

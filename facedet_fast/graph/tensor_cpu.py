@@ -13,7 +13,7 @@ from facedet_fast.ops.backends.cpu import ACTIVATIONS, as_buffer
 from facedet_fast.ops.runtime import get_num_threads
 
 # In the order of their enum in csrc/problems.h.
-_ACTIVATIONS = (*ACTIVATIONS[:7], "hardsigmoid", "gelu")
+_ACTIVATIONS = (*ACTIVATIONS, "hardsigmoid", "gelu")
 
 
 class CpuTensorNetwork:

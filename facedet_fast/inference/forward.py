@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
+from types import CodeType
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from facedet_fast.capture.hazards import has_global_hooks
 from facedet_fast.capture.purity import Untraceable, is_tracing
 from facedet_fast.capture.recording import PLAIN_VALUES, trace
 from facedet_fast.inference.program import Program
-from facedet_fast.ops.backends import Backend
+from facedet_fast.ops.backends import Backend, choose_backend
 from facedet_fast.ops.modules import Conv2dUnfold
 from facedet_fast.ops.observers import is_observed
 
@@ -46,6 +47,11 @@ class OptimizedForward:
         """The module's own `forward`, by the name under which `inspect.signature` finds it."""
         return self._patched or type(self._module).forward.__get__(self._module)
 
+    @property
+    def __code__(self) -> CodeType:
+        """What `torch.export` expects every `forward` to have."""
+        return self.__wrapped__.__code__
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():
             return self.__wrapped__(*args, **kwargs)
@@ -55,18 +61,21 @@ class OptimizedForward:
         inputs = [value for value in values if isinstance(value, Tensor)]
         if not self.path:
             self._check_call(inputs if len(inputs) == len(values) else pytree.tree_leaves(values))
-        if _is_ordinary(inputs):
-            program = self._program(args, kwargs)
-            if isinstance(program, Program) and program.runs:
-                key = (program, *(tensor.shape for tensor in inputs))
-                if key not in self.misfits:
-                    try:
-                        return program(inputs)
-                    except Exception as error:  # the module itself knows whether that is an error
-                        if len(self.misfits) >= _MOST_MISFITS:
-                            self.misfits.clear()
-                        self.misfits[key] = str(error).partition("\n")[0]
-        return self.__wrapped__(*args, **kwargs)
+        program = self._program(args, kwargs) if _is_ordinary(inputs) else None
+        if not isinstance(program, Program) or not program.runs:
+            return self.__wrapped__(*args, **kwargs)
+        key = (program, *(tensor.shape for tensor in inputs))
+        misfit = self.misfits.get(key)
+        if misfit is None:
+            try:
+                return program(inputs)
+            except Exception as error:
+                misfit = str(error).partition("\n")[0]
+        result = self.__wrapped__(*args, **kwargs)  # which raises if the input is at fault
+        if len(self.misfits) >= _MOST_MISFITS:
+            self.misfits.clear()
+        self.misfits[key] = misfit
+        return result
 
     def likely_program(self) -> Program | Untraceable:
         """Return the program of the latest form of call, or before any, that for one image."""
@@ -104,7 +113,11 @@ class OptimizedForward:
         if self._module.training:
             raise RuntimeError("an optimised model cannot run in training mode: call eval()")
         for argument in arguments:
-            if isinstance(argument, Tensor) and argument.requires_grad and torch.is_grad_enabled():
+            if not isinstance(argument, Tensor):
+                continue
+            if self._backend is not None:
+                choose_backend("optimize_for_inference", argument, self._backend)
+            if argument.requires_grad and torch.is_grad_enabled():
                 raise RuntimeError(
                     "an optimised model has no gradients, but an input "
                     "requires one: detach it, call under torch.no_grad(), or use the original model"
@@ -122,7 +135,8 @@ def _is_ordinary(inputs: list[Tensor]) -> bool:
             or torch.is_autocast_enabled("cuda" if tensor.is_cuda else "cpu")
         ):
             return False
-    return not (is_observed(torch) or has_global_hooks() or _has_function_mode(inputs))
+    is_recorded = is_observed(torch, profiler=False)  # a profile should show what really runs
+    return not (is_recorded or has_global_hooks() or _has_function_mode(inputs))
 
 
 def _has_function_mode(inputs: list[Tensor]) -> bool:

@@ -29,7 +29,7 @@ def optimize_for_inference(model: ModuleT, *, backend: Backend = None) -> Module
 
     Raises:
         TypeError: `model` is no module, or is TorchScript.
-        ValueError: the model or one of its layers is in training mode.
+        ValueError: one of its layers is in training mode, or has weights without values.
 
     Example:
         >>> model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).eval()
@@ -58,9 +58,8 @@ def optimize_for_inference(model: ModuleT, *, backend: Backend = None) -> Module
 
 def _may_convolve(module: nn.Module) -> bool:
     """Whether a module can be called, and holds the weights of a 2-d convolution."""
-    has_forward = "forward" in vars(module) or type(module).forward is not nn.Module.forward
-    if not has_forward or issubclass(type(module), torch.jit.ScriptModule):
+    if isinstance(module, torch.jit.ScriptModule | nn.utils.parametrize.ParametrizationList):
         return False
-    if isinstance(module, nn.utils.parametrize.ParametrizationList):
+    if "forward" not in vars(module) and type(module).forward is nn.Module.forward:
         return False
     return any(weight.ndim == 4 for weight in module.parameters())

@@ -163,6 +163,8 @@ def expect(run: RunBuilder, name: str, value: Any, attribute: str, expected: Any
         known = {"length": len(source.lengths)}
     elif (feature := _shape_owner(run, value)) is not None:
         known = {"length": 2 if feature.is_flat else 4}
+    elif isinstance(number := _size(run, value), int):
+        known = {"truth": bool(number)}
     if attribute not in known or known[attribute] != expected:
         raise Unsupported("it checks a tensor of torch's")
 
@@ -200,9 +202,10 @@ def _size(run: RunBuilder, size: Any) -> Any:
     if not is_size(size) or len(size.args) != 2:
         return None
     name, (first, second) = name_of(size), size.args
-    if name in ("floordiv", "mul", "add", "sub"):
+    if name in ("floordiv", "mod", "mul", "add", "sub", "eq", "ne"):
         operands = _size(run, first), _size(run, second)
-        are_known = all(isinstance(operand, int) and operand > 0 for operand in operands)
+        are_known = all(isinstance(operand, int) for operand in operands)
+        are_known = are_known and not (name in ("floordiv", "mod") and operands[1] == 0)
         return getattr(operator, name)(*operands) if are_known else None
     if name not in ("size", "getitem") or not isinstance(first, fx.Node):
         return None

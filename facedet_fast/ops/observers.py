@@ -13,7 +13,7 @@ from facedet_fast._core import readable_buffers
 from facedet_fast.ops.arrays import Array
 
 
-def is_observed(torch: Any) -> bool:
+def is_observed(torch: Any, profiler: bool = True) -> bool:
     """Whether a compiler, a tracer, a profiler or a function transform is recording calls."""
     try:
         native, autograd = torch._C, torch.autograd
@@ -21,7 +21,8 @@ def is_observed(torch: Any) -> bool:
             torch.compiler.is_compiling()
             or native._len_torch_dispatch_stack() > 0
             or native._is_tracing()
-            or autograd.profiler._is_profiler_enabled  # it names what the dispatcher sees
+            # A profile names what the dispatcher sees.
+            or (autograd.profiler._is_profiler_enabled and profiler)
             # `is_transformed`, without the call: every op pays for this test.
             or native._are_functorch_transforms_active()
             or autograd.forward_ad._current_level >= 0

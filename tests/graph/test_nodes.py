@@ -45,12 +45,30 @@ def test_shapes_are_those_that_torch_gives(windows, size):
         (Conv("last", "stem", 8, residual="stem"), "its residual has 4 channels, not 8"),
         (Conv("last", "stem", 4, stride=2, residual="stem"), "at stride 2, not 4 or 8"),
         (Conv("last", "stem", 4, activation="gelu"), "activation must be one of"),
+        (Conv("last", "stem", 4, groups=2), "cannot run groups=2"),
+        (MaxPool("last", "stem", ceil_mode=True), "cannot run ceil_mode=True"),
         (MaxPool("last", "stem", kernel=0), "kernel must be at least 1"),
     ],
 )
 def test_a_node_that_cannot_run_is_named_with_the_cause(node, message):
     with pytest.raises(ValueError, match=f"node '{node.name}': .*{message}"):
         Graph((STEM, node), ("last",))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"kind": "upsample"}, r"kind must be one of \['conv', 'max_pool'\], got 'upsample'"),
+        ({"dilation": 2}, "node 'stem': .* cannot run dilation=2"),
+        ({"kernel": [3, 1]}, "node 'stem': kernel must be an integer"),
+    ],
+)
+def test_a_file_may_hold_only_what_the_detector_runs(change, message):
+    fields = Graph((STEM,), ("stem",)).to_json()
+    assert "dilation" not in fields["nodes"][0]
+    fields["nodes"][0] |= change
+    with pytest.raises((TypeError, ValueError), match=message):
+        Graph.from_json(fields)
 
 
 @pytest.mark.parametrize(("channels", "fits"), [(3600, True), (3648, False)])

@@ -50,6 +50,8 @@ def test_refusals(model, images):
         optimize_for_inference(lambda x: x)
     with pytest.raises(ValueError, match="backend must be one of"):
         optimize_for_inference(model, backend="cuda")
+    with pytest.raises(ValueError, match="cannot run optimize_for_inference on a tensor on meta"):
+        optimize_for_inference(model, backend="cpu")(images.to("meta"))
     fast = optimize_for_inference(model)
     with pytest.raises(RuntimeError, match="an input requires one"):
         fast(images.requires_grad_())
@@ -179,6 +181,18 @@ def test_tools_that_trace_see_the_original_layers(model, images):
         fast(images)
     assert counter.get_total_flops() == 2 * 2 * (63 * 36 * (4 + 8) + 24)
     assert_same_results(torch.fx.symbolic_trace(fast)(images), expected)
+    assert_same_results(torch.export.export(fast, (images,)).module()(images), expected)
+    assert_same_results(torch.compile(fast, backend="eager", fullgraph=True)(images), expected)
+
+
+def test_a_profile_shows_what_really_runs(model, images):
+    fast = optimize_for_inference(model)
+    fast(images)
+    with torch.profiler.profile() as profile:
+        fast(images)
+    names = {event.name for event in profile.events()}
+    assert "aten::empty" in names
+    assert "aten::conv2d" not in names
 
 
 def test_inner_modules_are_fast_too(model, images):

@@ -341,6 +341,26 @@ def test_sizes_that_do_not_match_broadcast_or_raise_as_in_torch():
             fast(torch.randn(shape))
 
 
+def check_the_size(x, layers):
+    if x.shape[2] < 6:
+        raise ValueError("too small")
+    return layers(x)
+
+
+def test_checks_of_a_size_are_kept_and_do_not_end_a_run():
+    model = Functional(check_the_size, nn.SyncBatchNorm.convert_sync_batchnorm(block()))
+    assert_one_run(check(model))
+    with pytest.raises(ValueError, match="too small"):
+        optimize_for_inference(model)(torch.randn(1, 4, 5, 5))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_a_scripted_layer_is_left_alone():
+    assert "in 1: the Python code, as it is TorchScript" in check(
+        nn.Sequential(block(), torch.jit.script(block()))
+    )
+
+
 class UNet(nn.Module):
     def __init__(self):
         super().__init__()
