@@ -87,6 +87,9 @@ class Watcher:
     def __init__(self, root: nn.Module, name: str) -> None:
         self.refusal: Untraceable | None = None
         self.is_testing_type = False  # the traced code is inside `isinstance` or the like
+        for path, module in root.named_modules(prefix=name):
+            if isinstance(module, torch.jit.ScriptModule):  # whose state no snapshot can read
+                raise Untraceable("it is TorchScript", path)
         self.before = Snapshot(root.modules())
         self._names = {id(module): path for path, module in root.named_modules(prefix=name)}
         self._calls = [name]

@@ -202,14 +202,16 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
         return expected
 
     def length(self, value: "_Value") -> int:
-        """The number of parts that `chunk` or `split` is asked for."""
+        """The number of parts that `chunk` or `split` is asked for, or the length of a shape."""
         name, arguments = operations.name_of(value.node), value.node.args[1:2]
         match name, arguments:
             case "chunk", (int(count),):
                 return self.assume(value, "length", count)
             case "split", ([*lengths],):
                 return self.assume(value, "length", len(lengths))
-        self.watcher.refuse("it needs the length of a tensor or of its shape")
+            case ("size", ()) | ("getattr", ("shape",)) if not value.node.kwargs:
+                return self.assume(value, "length", value.node.meta["rank"])
+        self.watcher.refuse("it needs the length of a tensor")
 
 
 class _Value(operations.AssigningProxy):

@@ -20,6 +20,7 @@ from facedet_fast.ops.observers import is_observed
 
 _MOST_SIGNATURES = 16
 _MOST_MISFITS = 256
+_MOST_WASTED_TRACES = 8  # a trace takes as long as ten calls or more
 
 
 class OptimizedForward:
@@ -38,9 +39,10 @@ class OptimizedForward:
         self._module, self.path, self._backend = module, path, backend
         self.programs: dict[tuple[Any, ...], Program | Untraceable] = {}
         self.misfits: dict[tuple[Any, ...], str] = {}  # calls whose program raised, and its message
+        self._wasted_traces = 0  # programs in a row that were out of date after one call
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"programs": {}, "misfits": {}}
+        return vars(self) | {"programs": {}, "misfits": {}, "_wasted_traces": 0}
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:
@@ -98,9 +100,14 @@ class OptimizedForward:
         signature = (*map(_form_of, (*args, *kwargs.values())), *kwargs)
         program = self.programs.get(signature)
         if program is not None and program.is_current():
+            self._wasted_traces = 0
             return program
         if program is None and len(self.programs) >= _MOST_SIGNATURES:
             return Untraceable("it is called in too many ways", self.path)
+        self._wasted_traces += isinstance(program, Program)
+        if self._wasted_traces > _MOST_WASTED_TRACES:
+            program = self.programs[signature] = Untraceable("it changes at every call", self.path)
+            return program
         try:
             program = Program(trace(self._module, args, kwargs, self.path), self._backend)
         except Untraceable as error:  # made again without its frames, which hold the inputs

@@ -198,6 +198,8 @@ def test_outputs_keep_their_structure_and_share_memory_as_they_did():
         lambda x: x * x.max().item(),
         lambda x: x if x.shape[2] > 6 else -x,
         lambda x: x * len(x),
+        lambda x: x if len(x.shape) == 4 else -x,
+        lambda x: x if len(x[0].size()) == 4 else -x,
         lambda x: sum(x)[None],
         lambda x: x if isinstance(x, torch.Tensor) else -x,
         lambda x: x if torch.is_tensor(x.max(1)) else -x,
@@ -300,6 +302,16 @@ def test_a_global_variable_may_change(monkeypatch):
         monkeypatch.setitem(globals(), "GAIN", gain)
         assert_same_call(fast, model, torch.randn(1, 4, 5, 5))
         assert_one_run(fast.extra_repr())
+
+
+def test_a_module_that_changes_at_every_call_is_not_traced_for_ever():
+    model = trained(nn.Sequential(block(), nn.LeakyReLU()))
+    fast = optimize_for_inference(model)
+    for step in range(12):
+        fast[1].negative_slope = model[1].negative_slope = step / 10
+        assert_same_call(fast, model, torch.randn(1, 4, 5, 5))
+    assert "it changes at every call" in repr(fast)
+    assert "1 conv2d, 1 batch_norm, 1 relu" in repr(fast)
 
 
 class Options(nn.Module):
