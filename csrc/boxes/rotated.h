@@ -103,10 +103,10 @@ FACEDET_INLINE RotatedLanes gather_rotated(BoxOf box_of) {
   return {fields[0], fields[1], fields[2], fields[3], fields[4], fields[5], fields[6], Doubles{}};
 }
 
-// An upright box around it, with room for rounding.
-template <class V>
+// An upright box around it, with room for rounding it to T.
+template <class T = double, class V>
 FACEDET_INLINE Box<V> bounds_of(const Rotated<V>& box) {
-  constexpr double kMargin = 1e-15;
+  constexpr double kMargin = sizeof(T) == 4 ? 1.2e-7 : 1e-15;
   const V cos = max(box.cos, -box.cos), sin = max(box.sin, -box.sin);
   V across = box.half_width * cos + box.half_height * sin;
   V down = box.half_width * sin + box.half_height * cos;

@@ -5,18 +5,22 @@
 namespace facedet::FACEDET_ISA {
 namespace {
 
+constexpr Index kWordBits = 64;
+
 // Where each lane of a vector of pairs belongs: its row, and its element of the result.
 struct Places {
   const Index *rows, *elements;
   int count;
 };
 
-// Boxes that are ready to be gathered, with their bounds in vectors.
+// Boxes that are ready to be gathered, and their bounds. Rounding those to floats keeps their
+// order, so it hides no overlap.
 class Strip {
  public:
   Strip(Scratch& scratch, Index room)
-      : boxes(scratch.take<Rotated<double>>(round_up(room, kPairs))),
-        bounds(scratch.take<BoxLanes<double>>(ceil_div(room, kPairs))) {}
+      : boxes(scratch.take<Rotated<double>>(round_up(room, kPairs))) {
+    for (float*& side : sides_) side = scratch.take_zeroed<float>(round_up(room, kWordBits));
+  }
 
   void fill(const double* from, Index count) {
     for (Index i = 0; i < count; i += kPairs) {
@@ -25,18 +29,26 @@ class Strip {
       BoxLanes<double> box = bounds_of(lanes);
       // A box that is not finite meets every other, so that its results are NaN.
       const Doubles extra = lanes.area == lanes.area ? Doubles{} : splat(kInfinity<double>);
-      bounds[i / kPairs] = {box.x1 - extra, box.y1 - extra, box.x2 + extra, box.y2 + extra};
+      Doubles sides[] = {box.x1 - extra, box.y1 - extra, box.x2 + extra, box.y2 + extra};
+      for (int side = 0; side < 4; ++side) {
+        store(sides_[side] + i, __builtin_convertvector(sides[side], Vec<float, kPairs>));
+      }
     }
   }
 
-  FACEDET_INLINE BoxLanes<double> splat_bounds(Index box) const {
-    const BoxLanes<double>& all = bounds[box / kPairs];
-    const int lane = box % kPairs;
-    return splat_box<double>({all.x1[lane], all.y1[lane], all.x2[lane], all.y2[lane]});
+  FACEDET_INLINE Box<float> bounds(Index box) const {
+    return {sides_[0][box], sides_[1][box], sides_[2][box], sides_[3][box]};
+  }
+
+  FACEDET_INLINE BoxLanes<float> bounds_from(Index first) const {
+    return {load(sides_[0] + first), load(sides_[1] + first), load(sides_[2] + first),
+            load(sides_[3] + first)};
   }
 
   Rotated<double>* const boxes;
-  BoxLanes<double>* const bounds;
+
+ private:
+  float* sides_[4];
 };
 
 // Packs the pairs whose bounds meet into whole vectors, and calls visit(first, second, places).
@@ -61,15 +73,15 @@ void for_each_near_pair(const Strip& rows, Index height, const Strip& columns, I
     queued = 0;
   };
   for (Index row = 0; row < height; ++row) {
-    BoxLanes<double> box = rows.splat_bounds(row);
-    for (Index left = 0; left < width; left += 64) {
-      const Index count = min<Index>(width - left, 64);
-      uint64_t apart = count < 64 ? ~uint64_t{0} << count : 0;
-      for (Index i = 0; i < count; i += kPairs) {
-        const BoxLanes<double>& other = columns.bounds[(left + i) / kPairs];
-        const Doubles gap = max(max(other.x1 - box.x2, box.x1 - other.x2),
-                                max(other.y1 - box.y2, box.y1 - other.y2));
-        apart |= uint64_t{greater_bits<double>(gap, Doubles{})} << i;
+    BoxLanes<float> box = splat_box(rows.bounds(row));
+    for (Index left = 0; left < width; left += kWordBits) {
+      uint64_t apart = width - left < kWordBits ? ~uint64_t{0} << (width - left) : 0;
+      FACEDET_UNROLL
+      for (Index i = 0; i < kWordBits; i += kLanes<float>) {
+        BoxLanes<float> other = columns.bounds_from(left + i);
+        const Vec<float> gap = max(max(other.x1 - box.x2, box.x1 - other.x2),
+                                   max(other.y1 - box.y2, box.y1 - other.y2));
+        apart |= uint64_t{greater_bits<float>(gap, Vec<float>{})} << i;
       }
       for (uint64_t near = ~apart; near; near &= near - 1) {
         row_of[queued] = row;

@@ -54,6 +54,15 @@ class Tree {
     return levels_[0].present[slot / kFanOut] >> (slot % kFanOut) & 1;
   }
 
+  // The leaf and its parent, which a search around the slot's shape will read.
+  FACEDET_INLINE void prefetch_around(uint32_t slot) const {
+    for (int level = 0; level < min(depth_, 2); ++level) {
+      slot /= kFanOut;
+      const char* node = reinterpret_cast<const char*>(levels_[level].nodes + slot);
+      for (size_t line = 0; line < sizeof(Node); line += 64) __builtin_prefetch(node + line);
+    }
+  }
+
   FACEDET_INLINE void remove(uint32_t slot) {
     for (int level = 0; level < depth_; ++level, slot /= kFanOut) {
       if (levels_[level].present[slot / kFanOut] &= ~(1u << (slot % kFanOut))) break;

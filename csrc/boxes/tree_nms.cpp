@@ -6,11 +6,13 @@
 namespace facedet::FACEDET_ISA {
 namespace {
 
+constexpr Index kShapesInCache = 8192;
+
 // `confirm(shape, found, tree)` keeps in `found` only the slots that the shape suppresses.
-template <class T, class Key, class Confirm>
-Index visit_in_order(const Candidates<T, Key>& candidates, const Bounded<T>* shapes, T threshold,
-                     Confirm confirm, int64_t* kept) {
-  const NmsProblem<T>& problem = candidates.problem;
+template <class Given, class Key, class T, class Confirm>
+Index visit_in_order(const Candidates<Given, Key>& candidates, const Bounded<T>* shapes,
+                     T threshold, Confirm confirm, int64_t* kept) {
+  const NmsProblem<Given>& problem = candidates.problem;
   const Index count = candidates.count;
   Scratch scratch;
   Tree<T> tree(scratch, shapes, count);
@@ -23,7 +25,11 @@ Index visit_in_order(const Candidates<T, Key>& candidates, const Bounded<T>* sha
 
   Index kept_count = 0;
   for (Index next = 0; next < count && kept_count < problem.max_output; ++next) {
-    const uint32_t slot = order[next].index;
+    const uint32_t slot = order[next].index, ahead = order[min(next + 8, count - 1)].index;
+    if (count > kShapesInCache && tree.holds(ahead)) {
+      tree.prefetch_around(ahead);
+      __builtin_prefetch(shapes + tree.shape_in(ahead));
+    }
     if (!tree.holds(slot)) continue;
     tree.remove(slot);
     const uint32_t shape = tree.shape_in(slot), leader = candidates.indices[shape];
@@ -54,22 +60,25 @@ Index suppress_upright(const Candidates<T, Key>& candidates, int64_t* kept) {
   return visit_in_order(candidates, shapes, threshold, [](auto&&...) {}, kept);
 }
 
-template <class Key>
-Index suppress_rotated(const Candidates<double, Key>& candidates, int64_t* kept) {
-  const NmsProblem<double>& problem = candidates.problem;
-  const Index count = candidates.count;
-  Scratch scratch;
-  Rotated<double>* boxes = scratch.take<Rotated<double>>(round_up(count, kPairs));
-  for (Index i = 0; i < count; i += kPairs) {
-    store_rotated(boxes + i, load_rotated([&](int lane) {
-                    return problem.boxes +
-                           candidates.indices[min(i + lane, count - 1)] * problem.box_stride;
-                  }));
-  }
-  Bounded<double>* shapes = scratch.take<Bounded<double>>(count);
-  for (Index i = 0; i < count; ++i) shapes[i] = {bounds_of(boxes[i]), boxes[i].area};
+// Whether floats hold its area, and bounds that are not much wider than those of doubles.
+bool suits_floats(const Rotated<double>& box) {
+  const double reach = box.half_width + box.half_height;
+  const double distance = max(max(box.x, -box.x), max(box.y, -box.y));
+  return !(box.area > 0) || (box.area > 1e-20 && reach < 1e15 && distance < 1e6 * reach);
+}
 
-  const auto confirm = [&](uint32_t shape, Tree<double>::Found& found, const Tree<double>& tree) {
+// The tree holds bounds of type T.
+template <class T, class Key>
+Index suppress_prepared(const Candidates<double, Key>& candidates, const Rotated<double>* boxes,
+                        int64_t* kept) {
+  const NmsProblem<double>& problem = candidates.problem;
+  Scratch scratch;
+  Bounded<T>* shapes = scratch.take<Bounded<T>>(candidates.count);
+  for (Index i = 0; i < candidates.count; ++i) {
+    const Box<double> box = bounds_of<T>(boxes[i]);
+    shapes[i] = {{T(box.x1), T(box.y1), T(box.x2), T(box.y2)}, T(boxes[i].area)};
+  }
+  const auto confirm = [&](uint32_t shape, auto& found, const Tree<T>& tree) {
     if (found.count == 0) return;
     const Rotated<double>& box = boxes[shape];
     RotatedLanes keeper{splat(box.x),           splat(box.y),   splat(box.half_width),
@@ -89,9 +98,28 @@ Index suppress_rotated(const Candidates<double, Key>& candidates, int64_t* kept)
     found.count = confirmed;
   };
   constexpr double kRoomForRounding = 0.9999;
-  const double threshold =
-      problem.iou_threshold < 1 ? problem.iou_threshold * kRoomForRounding : kInfinity<double>;
+  const T threshold =
+      problem.iou_threshold < 1 ? problem.iou_threshold * kRoomForRounding : kInfinity<T>;
   return visit_in_order(candidates, shapes, threshold, confirm, kept);
+}
+
+template <class Key>
+Index suppress_rotated(const Candidates<double, Key>& candidates, int64_t* kept) {
+  const NmsProblem<double>& problem = candidates.problem;
+  const Index count = candidates.count;
+  Scratch scratch;
+  Rotated<double>* boxes = scratch.take<Rotated<double>>(round_up(count, kPairs));
+  for (Index i = 0; i < count; i += kPairs) {
+    store_rotated(boxes + i, load_rotated([&](int lane) {
+                    return problem.boxes +
+                           candidates.indices[min(i + lane, count - 1)] * problem.box_stride;
+                  }));
+  }
+  bool all_suit = true;
+  for (Index i = 0; i < count; ++i) all_suit &= suits_floats(boxes[i]);
+  // With floats, a node has twice the children.
+  return all_suit ? suppress_prepared<float>(candidates, boxes, kept)
+                  : suppress_prepared<double>(candidates, boxes, kept);
 }
 
 }  // namespace

@@ -24,6 +24,7 @@ from facedet_fast.ops.rotated_formats import convert_rotated
 _UPRIGHT = ("xyxy", "xywh", "cxcywh")
 _FIELDS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
 _FORMATS = tuple(_FIELDS)
+_RANKS = {"N": range(2, 3), "B,N": range(3, 4), "...,N": range(2, 65), "...": range(1, 65)}
 
 
 def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = None) -> ArrayT:
@@ -56,7 +57,7 @@ def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = 
     check_backend(backend)
     plain, in_fmt = _unwrap("boxes", boxes, _format("in_fmt", in_fmt), is_default=False)
     out_fmt = _format("out_fmt", out_fmt)
-    _check_boxes("boxes", plain, in_fmt, "...", plain.ndim >= 1)
+    _check_boxes("boxes", plain, in_fmt, "...")
     dtype = dtype_name(plain)
     if in_fmt != out_fmt and out_fmt not in _UPRIGHT:
         rotated = _to_rotated(cast(plain, working_dtype(plain)), in_fmt, out_fmt)
@@ -64,7 +65,7 @@ def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = 
     if in_fmt not in _UPRIGHT:
         if in_fmt != out_fmt:
             raise ValueError(f"out_fmt is {out_fmt!r}, which cannot hold a rotated {in_fmt!r} box")
-        return plain.copy() if isinstance(plain, np.ndarray) else plain.clone()
+        return stack_last([plain[..., field] for field in range(_FIELDS[in_fmt])])
     if in_fmt != out_fmt and dtype not in FLOAT_DTYPES:
         if "cxcywh" in (in_fmt, out_fmt):
             plain = cast(plain, "float32")
@@ -81,14 +82,14 @@ def kernel_boxes(
     `leading` names the dimensions before a box's own: "N", "B,N" or "...,N".
     """
     boxes, fmt = _unwrap(name, boxes, _format("fmt", fmt), is_default=fmt == "xyxy")
-    if not allow_rotated and fmt not in _UPRIGHT:
+    rotated = fmt not in _UPRIGHT
+    if rotated and not allow_rotated:
         raise ValueError(
             f"{name} has the format {fmt!r}, but only box_iou, box_convert, fast_nms, batched_nms "
             "and padded_nms take rotated boxes"
         )
-    any_batch = leading == "...,N" and boxes.ndim >= 2
-    _check_boxes(name, boxes, fmt, leading, any_batch or boxes.ndim == leading.count(",") + 2)
-    if fmt not in _UPRIGHT:
+    _check_boxes(name, boxes, fmt, leading)
+    if rotated:
         return as_rotated(boxes, fmt)
     boxes = cast(boxes, dtype)
     return boxes if fmt == "xyxy" else _convert(boxes, fmt, "xyxy")
@@ -106,14 +107,15 @@ def in_format_of(given: Array, fmt: str, boxes: Array) -> Array:
     return boxes if fmt == "xyxy" else _convert(boxes, "xyxy", fmt)
 
 
-def _check_boxes(name: str, boxes: Array, fmt: str, leading: str, rank_fits: bool) -> None:
-    if not rank_fits or boxes.shape[-1] != _FIELDS[fmt]:
-        raise ValueError(
-            f"{name} must have shape [{leading},{_FIELDS[fmt]}], got {list(boxes.shape)}"
-        )
+def _check_boxes(name: str, boxes: Array, fmt: str, leading: str) -> None:
+    shape = boxes.shape
+    if len(shape) not in _RANKS[leading] or shape[-1] != _FIELDS[fmt]:
+        raise ValueError(f"{name} must have shape [{leading},{_FIELDS[fmt]}], got {list(shape)}")
 
 
 def _format(name: str, fmt: str) -> str:
+    if fmt in _FORMATS:
+        return fmt
     fmt = fmt.lower() if isinstance(fmt, str) else fmt
     check_choice(name, fmt, _FORMATS)
     return fmt
@@ -139,7 +141,7 @@ def _to_rotated(boxes: Array, source: str, target: str) -> Array:
 
 def _try_convert(boxes: Array, source: str, target: str) -> Array:
     """Among upright formats, in the compiled core. None if it declines."""
-    if source == target:
+    if source == target or getattr(boxes, "ndim", None) != 2:
         return None
     formats = _UPRIGHT.index(source), _UPRIGHT.index(target)
     if type(boxes) is np.ndarray:

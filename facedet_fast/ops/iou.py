@@ -224,6 +224,8 @@ def match_boxes(
 
 def _broadcast_shape(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | None:
     """None if they do not broadcast. NumPy's function would fix a compiler's symbolic sizes."""
+    if len(first) == len(second) == 1 and first[0] == second[0]:  # as in a loss
+        return (first[0],)
     if not first or not second:
         return (*first, *second)
     rank = max(len(first), len(second))
@@ -256,25 +258,23 @@ def _similarity(
     dtype = working_dtype(boxes1, boxes2)
     boxes1 = kernel_boxes("boxes1", boxes1, fmt, dtype, "...,N", kind in compute.METRICS)
     boxes2 = kernel_boxes("boxes2", boxes2, fmt, dtype, "...,N", kind in compute.METRICS)
-    rotated1, rotated2 = boxes1.shape[-1] != 4, boxes2.shape[-1] != 4
+    shape1, shape2 = boxes1.shape, boxes2.shape
+    rotated1, rotated2 = shape1[-1] != 4, shape2[-1] != 4
     if rotated1 != rotated2:  # each BoundingBoxes carries a format of its own
         boxes1 = boxes1 if rotated1 else as_rotated(boxes1, "xyxy")
         boxes2 = boxes2 if rotated2 else as_rotated(boxes2, "xyxy")
+    rotated = rotated1 or rotated2
     own_dims = 1 if aligned else 2
-    shared = _broadcast_shape(boxes1.shape[:-own_dims], boxes2.shape[:-own_dims])
+    shared = _broadcast_shape(shape1[:-own_dims], shape2[:-own_dims])
     if shared is None:
         raise ValueError(
-            f"boxes2 has shape {list(boxes2.shape)}, which does not "
-            f"{'pair up' if aligned else 'broadcast'} with the {list(boxes1.shape)} of boxes1"
+            f"boxes2 has shape {list(shape2)}, which does not "
+            f"{'pair up' if aligned else 'broadcast'} with the {list(shape1)} of boxes1"
         )
     first, second = _as_batch(boxes1, shared, aligned), _as_batch(boxes2, shared, aligned)
-    shape = shared if aligned else (*shared, boxes1.shape[-2], boxes2.shape[-2])
-    op: Callable[..., Array]
-    options: tuple[object, ...]
-    if rotated1 or rotated2:
-        op, options = compute.rotated_box_iou, (kind, bool(aligned), dtype, backend)
-    else:
-        op, options = compute.box_iou, (kind, bool(aligned), number("eps", eps, 0), backend)
+    shape = shared if aligned else (*shared, shape1[-2], shape2[-2])
+    op: Callable[..., Array] = compute.rotated_box_iou if rotated else compute.box_iou
+    options = kind, bool(aligned), dtype if rotated else number("eps", eps, 0), backend
     if out is None:
         return call(op, (first, second), *options).reshape(shape)
 

@@ -18,6 +18,7 @@ from facedet_fast import (
     merge_boxes,
     padded_nms,
     reference,
+    set_num_threads,
 )
 from facedet_fast.profiling.workloads import make_boxes
 from tests.ops.test_nms import THRESHOLDS, scene
@@ -60,12 +61,14 @@ def test_overlap_by_the_smaller_box(run):
     )
 
 
-def test_a_sparse_matrix_by_the_smaller_box(run_cpu):
-    boxes = torch.from_numpy(make_boxes("scattered", 3000)[0])
-    assert torch.equal(
-        run_cpu(box_iou, boxes[:250], boxes, metric="ios"),
-        reference.box_iou(boxes[:250], boxes, "ios"),
-    )
+@pytest.mark.parametrize("metric", ["iou", "ios"])
+@pytest.mark.parametrize(("rows", "columns"), [(250, 3001), (450, 1001), (450, 391), (450, 197)])
+def test_sparse_matrices_on_every_width_of_vector(run_cpu, rows, columns, metric):
+    set_num_threads(1)
+    boxes = torch.from_numpy(make_boxes("scattered", 4000)[0])
+    first, second = boxes[:rows], boxes[:columns]
+    out = run_cpu(box_iou, first, second, metric=metric, out=torch.full((rows, columns), math.nan))
+    assert torch.equal(out, reference.box_iou(first, second, metric))
 
 
 def test_gradient_by_the_smaller_box(run):
@@ -145,6 +148,23 @@ def test_many_rotated_boxes_without_a_turn_are_suppressed_as_upright_ones(run_cp
     assert np.array_equal(
         fast_nms(turned, scores, 0.45, fmt="cxcywhr"), fast_nms(boxes, scores, 0.45)
     )
+
+
+def test_rotated_nms_across_tritons_chunks(monkeypatch):
+    kernels = pytest.importorskip("facedet_fast.kernels.nms")
+    monkeypatch.setattr(kernels, "LIMITS", kernels.Limits(one_launch=128, chunk=128, kept_shares=2))
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    boxes, scores = map(torch.from_numpy, make_boxes("clustered", 150))
+    boxes, options = with_angles(boxes), {"fmt": "cxcywhr", "metric": "ios"}
+    kept = fast_nms(boxes.to(device), scores.to(device), 0.8, **options, backend="triton")
+    assert torch.equal(kept.cpu(), fast_nms(boxes, scores, 0.8, **options))
+
+
+def test_many_boxes_merge_into_those_that_nms_keeps(run_cpu):
+    boxes, scores = make_boxes("clustered", 50_000)
+    kept, (_, best, groups) = fast_nms(boxes, scores, 0.6), merge_boxes(boxes, scores, 0.6)
+    assert np.array_equal(best, scores[kept])
+    assert box_iou(boxes, boxes[kept[groups]], aligned=True).min() > 0.6
 
 
 def specks_and_giants(count, giants_at):

@@ -32,6 +32,7 @@ class Boxes(nn.Module):
             ff.batched_nms(boxes, scores, classes, 0.3, score_threshold=0.2, max_output=20),
             *ff.padded_nms(boxes[None], scores[None], 0.5, max_output=70),
             ff.box_iou(boxes, boxes[kept]),
+            ff.box_iou(boxes, boxes + 3, metric="ios"),
             ff.complete_box_iou(boxes, boxes + 1, aligned=True),
             *ff.match_boxes(boxes, boxes + 5),
         )
