@@ -22,7 +22,7 @@ def _first_leader_kernel(
     METRIC: tl.constexpr,
 ) -> None:
     index = tl.program_id(0) * TILE + tl.arange(0, TILE)
-    candidates = load_candidates(boxes, idxs, 0, tl.minimum(index, size - 1), False)
+    candidates = load_candidates(boxes, idxs, 0, tl.where(index < size, index, -1), False)
     best = tl.zeros((RIVALS, TILE), tl.int32) + count
     first = 0
     while first < count:
