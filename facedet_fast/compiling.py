@@ -9,7 +9,7 @@ _Result = TypeVar("_Result")
 MIN_COMPILED_LENGTH = 20_000
 
 
-def cached_njit(**options: bool) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
+def cached_njit(**options: Any) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
     """As `numba.njit`, with a cache on disk if there is anywhere to keep one."""
 
     def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:

@@ -144,7 +144,7 @@ class _MixedSet(NamedTuple):
 
 
 class _Mix(argparse.Action):
-    def __call__(self, _: object, namespace: argparse.Namespace, values: Any, *__: object) -> None:  # type: ignore[override]
+    def __call__(self, _: object, namespace: argparse.Namespace, values: Any, *__: object) -> None:
         share, *paths = values
         try:
             mixed = [*namespace.mix, _MixedSet(_rate(share), *map(Path, paths))]

@@ -27,7 +27,7 @@ def pretrained_network(path: Path) -> tuple[SingleStageNetwork, list[str]]:
             raise KeyError("it has bottleneck blocks")
         _take_our_pixels(tensors)
         layers, origins, stages = _resnet_layers(tensors)
-        network = SingleStageNetwork(model_on(layers, *stages[1:]))
+        network = SingleStageNetwork(model_on(layers, stages[1], stages[2], stages[3]))
         for name, (conv, norm) in origins.items():
             module = network.get_submodule(name)
             module.get_submodule("conv").load_state_dict(_below(conv, tensors))

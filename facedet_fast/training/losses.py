@@ -36,11 +36,11 @@ def window_loss(outputs: Tensor, labels: Tensor, offsets: Tensor) -> Tensor:
 
 def head_loss(
     outputs: Tensor,
+    model: SingleStageModel,
+    grid: Grid,
     roles: Tensor,
     owners: Tensor,
     faces: Tensor,
-    model: SingleStageModel,
-    grid: Grid,
 ) -> Tensor:
     """Return one head's score, box and landmark losses, summed over its cells [B,rows,columns].
 

@@ -80,7 +80,7 @@ class SingleStageTask:
             roles, owners = _assign(mosaics, output.shape[2:], grid, head.face_heights, is_finest)
             targets = (torch.from_numpy(part).to(output.device) for part in (roles, owners, faces))
             weight = _FINEST_HEAD_WEIGHT if is_finest else 1.0
-            total = total + weight * head_loss(output, *targets, self.model, grid)
+            total = total + weight * head_loss(output, self.model, grid, *targets)
             positives += weight * float(faces[owners[roles == POSITIVE], CHANCE].sum())
             logits = output[:, 0].detach().float().cpu().numpy()
             self._mine(mosaics, (logits > _HARD_LOGIT) & (roles == BACKGROUND), grid)

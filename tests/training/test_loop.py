@@ -71,7 +71,7 @@ def test_a_soft_label_teaches_as_a_face_that_often_and_else_as_background(chance
         leaf = outputs.clone().requires_grad_()
         faces = torch.tensor([[-20, -24, 24, 24, chance, *[torch.nan] * 10]])
         owners = torch.zeros(1, 1, 2, dtype=torch.int64)
-        loss = head_loss(leaf, torch.tensor([[roles]]), owners, faces, model, Grid(5, 16, 2.0))
+        loss = head_loss(leaf, model, Grid(5, 16, 2.0), torch.tensor([[roles]]), owners, faces)
         return torch.autograd.grad(loss, leaf)[0]
 
     on_face = [targets.POSITIVE, targets.NEARBY]
