@@ -16,8 +16,9 @@ from facedet_fast.evaluation.matching import judge, nearest_faces
 USUAL_CALIBRATION = Calibration(2.5, -1.25)
 # The inverse variance of that belief: a standard deviation of 0.5 in the gain and in the shift.
 _PRIOR_PRECISION = 4.0
-_LEAST_GAIN = 0.5
-_NEWTON_STEPS = 100
+# A steeper map would push doubtful faces under the lowest score that AP counts, and so lose them.
+_GAINS = 0.5, USUAL_CALIBRATION.gain
+_NEWTON_STEPS, _LONGEST_STEP = 100, 0.5  # a longer one can overshoot
 # The threshold is as if this many more faces had been held out, and had asked for even odds.
 _PRIOR_FACES, _EVEN_ODDS = 100, 0.5
 # A weak model's best F1 lies at scores so low that most of its boxes would be false.
@@ -43,7 +44,7 @@ def calibrate(
 
 
 def _logistic_fit(curve: Curve) -> Calibration:
-    """Platt scaling, with a Gaussian prior."""
+    """Platt scaling, with a Gaussian prior and a bounded gain."""
     prior = np.array(USUAL_CALIBRATION)
     scores = curve.scores.clip(1e-7, 1 - 1e-7)
     logits = (np.log(scores / (1 - scores)) - USUAL_CALIBRATION.shift) / USUAL_CALIBRATION.gain
@@ -54,6 +55,9 @@ def _logistic_fit(curve: Curve) -> Calibration:
         gradient = inputs @ (chances - is_hit) + _PRIOR_PRECISION * (fit - prior)
         hessian = inputs * chances * (1 - chances) @ inputs.T + _PRIOR_PRECISION * np.eye(2)
         step = np.linalg.solve(hessian, gradient)
-        fit -= step / max(np.linalg.norm(step) / 0.5, 1)  # a long step can overshoot
-    gain, shift = fit.round(3).tolist()
-    return Calibration(max(gain, _LEAST_GAIN), shift)
+        bounded_gain = np.clip(fit[0] - step[0], *_GAINS)
+        if bounded_gain != fit[0] - step[0]:  # take the best shift for the gain at its bound
+            step[0] = fit[0] - bounded_gain
+            step[1] = (gradient[1] - hessian[1, 0] * step[0]) / hessian[1, 1]
+        fit -= step / max(np.linalg.norm(step) / _LONGEST_STEP, 1)
+    return Calibration(*fit.round(3).tolist())

@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from facedet_fast.detections import Detections
 from facedet_fast.detector.cpu_runner import CpuRunner
+from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.evaluation import AP_THRESHOLD, ap_by_height, landmark_errors
 from facedet_fast.graph import Grid
@@ -87,7 +89,7 @@ class SingleStageTask:
         return total / max(positives, len(mosaics))
 
     def validate(self) -> Trained:
-        """Run as the detector does, and fit the calibration and the threshold.
+        """Fit the calibration and the threshold, then measure as the detector runs.
 
         The merit is the mean AP for faces from 50, 30 and 10 pixels high, less the median landmark
         error if there is one.
@@ -95,20 +97,17 @@ class SingleStageTask:
         rng = np.random.default_rng(0)
         batches = (as_batch(self._plain_draw(rng, _RANGE_MOSAICS, side)[0]) for side in SIDES)
         tensors = self.network.export(batch[:, :3] for batch in batches)
-        runner = CpuRunner(replace(self.model, calibration=USUAL_CALIBRATION), tensors, "auto")
-        found = [
-            runner.find_faces(scene.pixels, 1.0, AP_THRESHOLD, torch.get_num_threads())
-            for scene in self._validation
-        ]
         photographs = [scene.photograph for scene in self._validation]
-        calibration, threshold = calibrate(photographs, found)
+        model = replace(self.model, calibration=USUAL_CALIBRATION)
+        calibration, threshold = calibrate(photographs, self._detect_held_out(model, tensors))
+        model = replace(model, calibration=calibration, threshold=threshold)
+        found = self._detect_held_out(model, tensors)
         levels = [ap for ap in ap_by_height(photographs, found) if not np.isnan(ap)]
         merit = float(np.mean(levels)) if levels else 0.0
         summary = f"AP {merit:.3f}" if levels else "photographs have no face to measure"
         if "landmarks" in self.model.outputs and len(errors := landmark_errors(photographs, found)):
             merit -= float(np.median(errors))
             summary += f", landmark error {np.median(errors):.3f}"
-        model = replace(self.model, calibration=calibration, threshold=threshold)
         return Trained(model, tensors, merit, summary)
 
     def sheet(self, rng: np.random.Generator, count: int) -> list[Sample]:
@@ -125,6 +124,14 @@ class SingleStageTask:
     def restore(self, state: dict[str, Tensor]) -> None:
         spots = (Spot(int(scene), *rest) for scene, *rest in state["mined"].tolist())
         self._mined.extend(spot for spot in spots if self._working_set.resident[spot.scene])
+
+    def _detect_held_out(
+        self, model: SingleStageModel, tensors: dict[str, np.ndarray]
+    ) -> list[Detections]:
+        runner, threads = CpuRunner(model, tensors, "auto"), torch.get_num_threads()
+        return [
+            runner.find_faces(one.pixels, 1.0, AP_THRESHOLD, threads) for one in self._validation
+        ]
 
     def _plain_draw(
         self, rng: np.random.Generator, count: int, side: int

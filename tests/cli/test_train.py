@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import facedet_fast
+from facedet_fast import Detector
 from facedet_fast.cli import main
 from facedet_fast.detector.weights import read_weights
 from facedet_fast.training import run
@@ -83,6 +84,8 @@ def test_fine_tuning_starts_from_our_weights_and_saves_a_sheet(capsys):
     assert main([*TRAIN, "--init", "single-stage", "--out", "tuned"]) == 0
     assert main(["detect", "photos/a", "--weights", "tuned"]) == 0
     assert "1 face" in capsys.readouterr().out
+    (tuned,), (shipped,) = (Detector(one)("photos/a/one.JPG").landmarks for one in ("tuned", None))
+    assert abs(tuned - shipped).max() < 4  # though these labels have no points
     with Image.open("tuned-samples.jpg") as sheet:
         assert sheet.width == 2 * sheet.height
     assert main([*TRAIN, "--init", "tuned", "--out", "tuned", "--overwrite"]) == 1

@@ -2,11 +2,14 @@ import numpy as np
 import pytest
 import torch
 
-from facedet_fast import box_iou
+from facedet_fast import Detector, box_iou
+from facedet_fast.datasets import Photograph
 from facedet_fast.detector.architecture import default_model, model_on
 from facedet_fast.detector.cpu_runner import CpuRunner
 from facedet_fast.detector.single_stage import SingleStageNetwork
+from facedet_fast.detector.weights import read_weights
 from facedet_fast.graph import IMAGE, Conv, Grid
+from facedet_fast.reports.sample import sample_photograph
 from facedet_fast.training import targets
 from facedet_fast.training.faces import BOX, POINTS
 from facedet_fast.training.loop import train_round
@@ -14,8 +17,9 @@ from facedet_fast.training.losses import head_loss, window_loss
 from facedet_fast.training.mosaics import Mosaic
 from facedet_fast.training.optimizer import Optimizer
 from facedet_fast.training.samples import BACKGROUND, FACE, IGNORED, UNUSABLE
-from facedet_fast.training.scenes import as_rgb
+from facedet_fast.training.scenes import Scene, as_rgb
 from facedet_fast.training.single_stage_task import SingleStageTask, as_batch
+from facedet_fast.training.starting_point import lend_landmarks
 from facedet_fast.windows.networks import WINDOW_NETWORKS
 
 
@@ -77,6 +81,17 @@ def test_a_soft_label_teaches_as_a_face_that_often_and_else_as_background(chance
     on_face = [targets.POSITIVE, targets.NEARBY]
     face, background = gradient(on_face, 1.0), gradient([targets.BACKGROUND] * 2, 1.0)
     torch.testing.assert_close(gradient(on_face, chance), chance * face + (1 - chance) * background)
+
+
+def test_weights_lend_their_landmarks_to_the_faces_that_they_find(tmp_path):
+    path = tmp_path / "portrait.png"
+    sample_photograph().save(path)
+    found = Detector()(path)
+    boxes = np.float32([[0, 0, 40, 40], found.boxes[0] + 3])
+    scene = Scene(Photograph(path, boxes, np.zeros(2, bool)))
+    lend_landmarks(read_weights(), [scene])
+    assert np.isnan(scene.faces[0, POINTS]).all()
+    np.testing.assert_allclose(scene.faces[1, POINTS], found.landmarks.ravel(), atol=1e-3)
 
 
 def test_a_later_stage_rejoins_the_schedule_after_a_short_warm_up():
