@@ -44,9 +44,8 @@ class _Autocast(nn.Module):
 
     def forward(self, batch: Tensor) -> Any:
         pixels = batch.to(self._device)[:, :3].to(self._dtype, memory_format=torch.channels_last)
-        with torch.autocast(
-            self._device.type, enabled=self._dtype == torch.bfloat16, dtype=torch.bfloat16
-        ):
+        is_mixed = self._dtype == torch.bfloat16
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=is_mixed):
             return self.network(pixels)
 
 
@@ -58,7 +57,8 @@ class FusedNetwork(nn.Module):
         self.network, self._dtype = network, dtype
         # In float32 ours is faster than torch's.
         self._conv2d: Any = F.conv2d if dtype == torch.bfloat16 else _our_conv2d
-        self._has_tile_unit = torch.cpu.get_capabilities().get("amx_bf16", False)
+        # AMX multiplies bfloat16 so fast that Winograd in float32 would lose.
+        self._has_amx = torch.cpu.get_capabilities().get("amx_bf16", False)
 
     def forward(self, batch: Tensor) -> list[Tensor]:
         features: dict[str, Tensor] = {}
@@ -82,7 +82,7 @@ class FusedNetwork(nn.Module):
         return [features[name] for name in self.network.heads]
 
     def _convolve(self, input: Tensor, conv: nn.Conv2d) -> Tensor:
-        if _suits_winograd(conv) and not self._has_tile_unit:
+        if _suits_winograd(conv) and not self._has_amx:
             result = _our_conv2d(input.float(), conv.weight, conv.bias, conv.stride, conv.padding)
             return result.to(self._dtype)
         bias = None if conv.bias is None else conv.bias.to(self._dtype)

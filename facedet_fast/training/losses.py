@@ -51,11 +51,8 @@ def head_loss(
     cells = ((roles == POSITIVE) | (roles == NEARBY)).nonzero(as_tuple=True)
     _, rows, columns = cells
     on_faces, truth = outputs[cells].float(), faces[owners[cells]]
-    boxes, true_boxes, chances = (
-        decode_boxes(on_faces, rows, columns, grid),
-        truth[:, BOX],
-        truth[:, CHANCE],
-    )
+    boxes = decode_boxes(on_faces, rows, columns, grid)
+    true_boxes, chances = truth[:, BOX], truth[:, CHANCE]
     positive = roles[cells] == POSITIVE
 
     errors = 1 - distance_box_iou(boxes, true_boxes, aligned=True)
