@@ -9,6 +9,7 @@ from facedet_fast.allocator import keep_freed_memory
 
 def pytest_addoption(parser):
     parser.addoption("--threads", type=int, help="for torch, and so for facedet_fast")
+    parser.addoption("--compile", action="store_true", help="also time torch.compile")
     parser.addoption("--yunet", type=Path, help="the folder of YuNet's ONNX files")
 
 

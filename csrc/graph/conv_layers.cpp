@@ -1,4 +1,5 @@
 #include "conv/conv2d_int8.h"
+#include "conv/depthwise.h"
 #include "conv/direct.h"
 #include "conv/winograd.h"
 #include "graph/layers.h"
@@ -23,7 +24,7 @@ ConvProblem<float> conv_problem(const Layer& layer) {
   return problem;
 }
 
-// Conv is DirectConv<float>, WinogradConv or GuardedWinogradConv.
+// Conv is DirectConv<float>, DepthwiseConv, WinogradConv or GuardedWinogradConv.
 template <class Conv>
 class FloatConvLayer final : public PreparedLayer {
  public:
@@ -36,7 +37,9 @@ class FloatConvLayer final : public PreparedLayer {
     const double steps = panels_.taps * layer.weight.size[kIn] + kEpilogueSteps;
     cycles_per_pixel = steps * ceil_div(layer.channels, kLanes<float>) / kVectorOpsPerCycle;
     slice_count = panels_.count;
-    if (!std::is_same_v<Conv, DirectConv<float>>) row_alignment = cells::kCell;
+    if (std::is_same_v<Conv, WinogradConv> || std::is_same_v<Conv, GuardedWinogradConv>) {
+      row_alignment = cells::kCell;
+    }
   }
 
   void run(const Operands& operands) const override {
@@ -109,6 +112,9 @@ const PreparedLayer* prepare_float_conv(Storage& storage, const Layer& layer, Al
   if (algorithm == Algorithm::kAuto) {
     const auto* guarded = storage.create<FloatConvLayer<GuardedWinogradConv>>(storage, layer);
     if (guarded->conv().trusts_its_weights()) return guarded;
+  }
+  if (DepthwiseConv::suits(conv_problem(layer))) {
+    return storage.create<FloatConvLayer<DepthwiseConv>>(storage, layer);
   }
   return storage.create<FloatConvLayer<DirectConv<float>>>(storage, layer);
 }

@@ -153,8 +153,8 @@ def test_bad_settings_are_named(name, value):
 
 
 def test_min_face_may_not_enlarge_past_the_pixel_limit():
-    with pytest.raises(ValueError, match="min_face=6 would enlarge this 5000x4100"):
-        Detector(min_face=6)(np.zeros((4100, 5000), np.uint8))
+    with pytest.raises(ValueError, match="min_face=6 would enlarge this 8000x7900"):
+        Detector(min_face=6)(np.zeros((7900, 8000), np.uint8))
 
 
 def test_a_list_gives_each_images_own_result_in_order(portrait):
