@@ -5,7 +5,7 @@ from statistics import geometric_mean
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from benchmarks.tables import best_peer
+from benchmarks.tables import RUNTIMES, against, best_peer
 
 
 def headline_ratios(times):
@@ -33,6 +33,10 @@ def headline_ratios(times):
         "IoU, 1,000 x 1,000": against_best(times["box_iou"]["1,000 x 1,000"]),
         "Faces in 640x480, against a pipeline": detector("OpenCV"),
         "Faces, against a bare network": detector("ONNX Runtime", "OpenVINO"),
+        "Whole networks": (
+            geometric_mean(against(t, RUNTIMES) for t in times["inference"].values()),
+            "the better of ONNX Runtime and OpenVINO",
+        ),
         "Convolution, NCHW": convolution("NCHW"),
         "Convolution, channels_last": convolution("channels_last"),
     }
@@ -41,7 +45,7 @@ def headline_ratios(times):
 def draw(times, path):
     ratios = headline_ratios(times)
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "facedet_fast", "font.size": 10}):
-        figure = Figure((8, 3), layout="constrained")
+        figure = Figure((8, 3.3), layout="constrained")
         axes = figure.add_subplot(xscale="log", xlim=(1, 200), xlabel="Times faster")
         bars = axes.barh(list(ratios), [ratio for ratio, _ in ratios.values()], color="#2a7ab9")
         axes.bar_label(bars, [f"{ratio:.1f}x {peer}" for ratio, peer in ratios.values()], padding=4)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from statistics import geometric_mean
 
 NOT_PEERS = {"ours", "ours on tensors", "reference", "filling"}
+RUNTIMES = "ONNX Runtime", "OpenVINO"
 # Column: op, and peer.
 CONV_COLUMNS = {
     "unfold": ("conv NCHW", "unfold"),
@@ -16,6 +17,10 @@ CONV_COLUMNS = {
 
 def best_peer(times):
     return min(times.keys() - NOT_PEERS, key=times.get)
+
+
+def against(times, peers):
+    return min(times[peer] for peer in peers) / times["ours"]
 
 
 def figure(value):
@@ -147,6 +152,47 @@ def detector_tables(times):
     yield table("Commands, from start to exit", ("Command", "ms"), rows)
 
 
+def inference_tables(times):
+    """A row for each network. Its cases are as "resnet18, batch 8, 2 threads"."""
+    networks = defaultdict(dict)
+    for case, t in times["inference"].items():
+        name, conditions = case.split(", ", 1)
+        networks[name][conditions] = t
+    if not networks:
+        return
+    columns = list(next(iter(networks.values())))
+
+    def row(label, some):
+        def mean(peers, columns):
+            cases = [network[column] for network in some for column in columns]
+            ratios = [against(t, peers) for t in cases if t.keys() >= set(peers)]
+            return f"{figure(geometric_mean(ratios))}x" if ratios else ""
+
+        return (
+            label,
+            figure(some[0][columns[0]]["ours"] / 1e3) if len(some) == 1 else "",
+            *(mean(RUNTIMES, [column]) for column in columns),
+            mean(["eager torch"], columns),
+            mean(["torch.compile"], columns),
+        )
+
+    rows = [row(name, [network]) for name, network in networks.items()]
+    rows.append(row("**Geometric mean**", list(networks.values())))
+    headings = "Network", f"Ours at {columns[0]}, ms", *columns, "Eager torch", "torch.compile"
+    title = "optimize_for_inference, against the better of ONNX Runtime and OpenVINO"
+    yield table(title, headings, rows)
+
+
+def rotated_and_merging_tables(times):
+    def row(op, case, t):
+        peer = best_peer(t) if t.keys() - NOT_PEERS else None
+        return f"{op}: {case}", figure(t["ours"]), f"{ratio(t, peer)} {peer}" if peer else ""
+
+    ops = "rotated_iou", "rotated_nms", "merge_boxes", "nms_ios"
+    rows = [row(op, case, t) for op in ops for case, t in times[op].items()]
+    yield table("Rotated boxes and merging", ("Case", "Ours, us", "Against the best peer"), rows)
+
+
 def busy_tables(times):
     shares = defaultdict(dict)
     for case, t in times["busy"].items():
@@ -186,6 +232,7 @@ def other_tables(times):
     yield table("Shared features", headings, rows)
     others = [
         ("iou_loss", "ours on tensors", "torchvision"),
+        ("rotated_loss", "ours on tensors", "reference"),
         ("im2col", "ours", "F.unfold"),
         ("network", "ours", "F.conv2d"),
         ("evaluate", "ours", "pycocotools"),
@@ -196,7 +243,7 @@ def other_tables(times):
         for case, t in times[op].items()
     ]
     yield table(
-        "Losses, columns, whole networks and evaluation", ("Case", "Ours, us", "Against"), rows
+        "Losses, columns, swapped networks and evaluation", ("Case", "Ours, us", "Against"), rows
     )
 
 
@@ -208,7 +255,9 @@ def render(results):
         f"Measured on {hardware}, with {versions}.",
         *detector_tables(times),
         *busy_tables(times),
+        *inference_tables(times),
         *box_tables(times),
+        *rotated_and_merging_tables(times),
         *conv_tables(times, results["flops"]),
         *other_tables(times),
         *sweep_tables(times),

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from facedet_fast.ops.modules import Conv2dUnfold, swap_convolutions
     from facedet_fast.windows import share_features, sliding_window_detect
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Conv2dUnfold",
