@@ -407,7 +407,9 @@ def _plan(
 
     rank = None
     if images * size * size <= limits.ranked_pairs:
-        rank = Launch(_rank_kernel, images * divide_up(size, WORD.value), **layout, **filtering)
+        programs = images * divide_up(size, WORD.value)
+        # Left to choose, ptxas takes 72 registers for sm_80, and spills.
+        rank = Launch(_rank_kernel, programs, maxnreg=168, **layout, **filtering)
     chunks = []
     for start in range(0, size, span):
         length = min(span, size - start)

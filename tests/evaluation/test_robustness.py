@@ -52,7 +52,9 @@ def test_blur_is_gaussian():
 
 def test_each_setting_is_scored_by_its_own_model(monkeypatch):
     calls, convolve = [], modules.conv2d_unfold
-    monkeypatch.setattr(modules, "conv2d_unfold", lambda *a: calls.append(a) or convolve(*a))
+    monkeypatch.setattr(
+        modules, "conv2d_unfold", lambda *a, **k: calls.append(a) or convolve(*a, **k)
+    )
     # Blur erases the checkers that the attack follows, but not the weak dependence on brightness.
     network, second = linear(0.01 * CHECKERS + 0.004, 0.2), linear(-0.01 * CHECKERS, 0.2)
     result, examples = measure_robustness(network, second, grey(4))
