@@ -66,8 +66,8 @@ def count_calls(processes, job, seconds):
 @pytest.mark.parametrize(("kind", "job"), [(kind, job) for kind in JOBS for job in JOBS[kind]])
 def test_throughput(benchmark, workers, kind, job, load, threads):
     count, spinners = LOADS[load]
+    benchmark.group = f"busy: {job}, {kind}; {load}"
     with running(spinners, "-S", "-c", "while True: pass"):
         calls = benchmark.pedantic(count_calls, (workers[kind, threads][:count], job, SECONDS))
     assert calls >= count
-    benchmark.group = f"busy: {job}, {kind}; {load}"
     benchmark.extra_info.update(implementation=threads, calls=calls)
