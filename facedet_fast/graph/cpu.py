@@ -10,6 +10,7 @@ from facedet_fast.graph.folding import Plan
 from facedet_fast.graph.image_graph import Graph, Level
 from facedet_fast.graph.nodes import Conv, padding_of
 from facedet_fast.graph.quantize import Quantized, can_quantize, quantize, with_rgbx_stem
+from facedet_fast.ops.backends.cpu import ACTIVATIONS
 
 Precision = Literal["auto", "float32", "int8"]
 
@@ -113,7 +114,7 @@ def _native_layers(plan: Plan, sum_bits: int) -> list[_core.Layer]:
             _core.Layer.conv(
                 residual=position[node.residual] if node.residual else None,
                 upsample_residual=graph.residual_zoom(node) == 2,
-                activation=int(node.activation == "relu"),
+                activation=ACTIVATIONS.index(node.activation),
                 **fields,
             )
         )

@@ -13,15 +13,7 @@ from torchvision.models import resnet18
 from facedet_fast import reference, share_features, sliding_window_detect, swap_convolutions
 from facedet_fast.windows import multiply_adds
 from facedet_fast.windows.networks import lab_network
-
-
-class Functional(nn.Module):
-    def __init__(self, function, *layers):
-        super().__init__()
-        self.function, self.layers = function, nn.ModuleList(layers)
-
-    def forward(self, x):
-        return self.function(x, *self.layers)
+from tests.inference.models import Functional
 
 
 def random_block(rng, channels):
