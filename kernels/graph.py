@@ -1,6 +1,7 @@
 """Turns a repeated sequence of launches into one CUDA graph."""
 
 import gc
+import sys
 import threading
 from collections.abc import Callable
 
@@ -8,15 +9,15 @@ import torch
 
 Work = Callable[[], object]
 
-# torch allows one capture at a time in a process.
-_capturing = threading.Lock()
-
 
 class CudaGraphRunner:
     """Launches `work` the first time, and replays a graph of it from the second time on.
 
     `work` must launch the same kernels on the same tensors every time, and neither allocate nor
     wait. Its first run compiles and loads the kernels, which cannot be done during a capture.
+
+    During a capture, another thread's CUDA `rand`, dropout or `synchronize` raises. So while the
+    process has another Python thread, `work` goes on being launched. Replays are safe with threads.
     """
 
     def __init__(self, work: Work, device: torch.device) -> None:
@@ -25,11 +26,16 @@ class CudaGraphRunner:
         self._replay: Work | None = None
 
     def __call__(self) -> None:
-        if self._warm and not self._replay:
+        if self._warm and not self._replay and _is_only_thread():
             interpreted = self._device.type == "cpu"
             self._replay = self._work if interpreted else capture(self._work, self._device)
         (self._replay or self._work)()
         self._warm = True
+
+
+def _is_only_thread() -> bool:
+    # `threading` misses threads that it did not start, and the frames miss one that is starting.
+    return threading.active_count() == len(sys._current_frames()) == 1
 
 
 def capture(work: Work, device: torch.device) -> Work:
@@ -37,14 +43,12 @@ def capture(work: Work, device: torch.device) -> Work:
 
     This is not `torch.cuda.graph`, which waits for the whole device and empties torch's caches.
     """
-    # torch hands its streams round, so take one of those that other threads are least likely to be
-    # using: whatever is launched on it joins the graph.
-    with _capturing, torch.cuda.stream(torch.cuda.Stream(device, priority=-1)):
+    with torch.cuda.stream(torch.cuda.Stream(device)):
         graph = torch.cuda.CUDAGraph()
         collecting = gc.isenabled()
         gc.disable()  # to destroy some dead graph now would invalidate this one
         try:
-            # In the default mode, an allocation or a copy in any other thread would too.
+            # In the default mode, an allocation or a copy in a native thread would too.
             graph.capture_begin(capture_error_mode="thread_local")
             try:
                 work()

@@ -3,11 +3,11 @@
 #pragma once
 
 #include <pybind11/numpy.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "dispatch.h"
+#include "gil.h"
 
 namespace facedet {
 
@@ -106,31 +106,6 @@ auto with_kernels_for(py::handle object, int rank, Body body) {
   const InstructionSet& kernels = active_instruction_set();
   if (holds<float>(object, rank)) return body(float{}, static_cast<const Kernels<float>&>(kernels));
   return body(double{}, static_cast<const Kernels<double>&>(kernels));
-}
-
-// At exit, Python before 3.14 unwinds a daemon thread that asks for the GIL. Through the destructor
-// of py::gil_scoped_release that aborts the process. This parks the thread instead, as 3.14 does.
-class ReleasedGil {
- public:
-  ReleasedGil() : state_(PyEval_SaveThread()) {}
-  ReleasedGil(const ReleasedGil&) = delete;
-
-  ~ReleasedGil() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      while (true) pause();
-    }
-  }
-
- private:
-  PyThreadState* state_;
-};
-
-template <class Kernel, class... Arguments>
-auto without_gil(Kernel kernel, const Arguments&... arguments) {
-  ReleasedGil released;
-  return kernel(arguments...);
 }
 
 }  // namespace facedet

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "../bindings/gil.h"
 #include "nms.h"
 
 namespace {
@@ -40,5 +41,5 @@ void padded_nms(uintptr_t boxes, bool double_boxes, uintptr_t scores, bool doubl
 PYBIND11_MODULE(_cuda, module) {
   module.def("workspace_bytes", &facedet::cuda::workspace_bytes);
   // A launch blocks while the stream's queue is full.
-  module.def("padded_nms", &padded_nms, pybind11::call_guard<pybind11::gil_scoped_release>());
+  module.def("padded_nms", &padded_nms, pybind11::call_guard<facedet::ReleasedGil>());
 }

@@ -263,7 +263,8 @@ def test_the_shipped_model_finds_the_cpus_faces(portrait, size, precision, pixel
 
 
 @needs_a_gpu
-def test_only_a_repeated_shape_is_captured(tiny, calls_of):
+def test_only_a_repeated_shape_is_captured(tiny, calls_of, monkeypatch):
+    monkeypatch.setattr(graph, "_is_only_thread", lambda: True)
     captures, detector = calls_of(graph, "capture"), tiny()
     detector([noise(side, side) for side in range(32, 100)])
     assert captures == []

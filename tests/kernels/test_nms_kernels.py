@@ -231,6 +231,25 @@ def test_cuda_source_under_sanitizers(tmp_path, sanitizer):
     assert result.stdout.split()[::2] == ["1", "100", "128", "450"]
 
 
+def test_exit_while_a_daemon_thread_is_in_the_cuda_module(shims):
+    code = f"""
+import importlib.util, threading, time
+import numpy as np
+spec = importlib.util.spec_from_file_location("_cuda", "{shims["shim"].__file__}")
+module, memory = importlib.util.module_from_spec(spec), np.zeros(4)
+def work(at=memory.ctypes.data):
+    while True:
+        module.padded_nms(at, False, at, False, 0, 1, 1, 0.5, None, 1, at + 16, at + 24, 0, 0)
+class SlowToLeave:
+    def __del__(self, sleep=time.sleep):
+        sleep(0.2)
+threading.Thread(target=work, daemon=True).start()
+time.sleep(0.05)
+importlib.last = SlowToLeave()
+"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
 def test_a_missing_cuda_module_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "facedet_fast._cuda", None)
     nms_cuda._module.cache_clear()

@@ -182,8 +182,8 @@ def test_activations(name, dtype, tolerance):
     input = torch.tensor(values, dtype=dtype).view(1, 1, 1, -1)
     out = torch.zeros_like(input)
     conv.conv2d(out, input, torch.ones(1, 1, 1, 1, 1, dtype=dtype), None, PLAIN, PLAIN, name)
-    expected = ACTIVATIONS[name](input)
-    torch.testing.assert_close(out, expected, rtol=tolerance, atol=0, equal_nan=True)
+    expected = ACTIVATIONS[name](input.cpu())  # torch's CUDA hardswish has a float32 1/6
+    torch.testing.assert_close(out.cpu(), expected, rtol=tolerance, atol=0, equal_nan=True)
 
 
 @pytest.mark.parametrize(("allowed", "precision"), [(False, "ieee"), (True, "tf32")])
