@@ -13,8 +13,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
+#ifdef __linux__
 // A child may import this module only after the fork, too late for pthread_atfork to tell.
-bool forked_before_import() {
+bool may_have_forked() {
   std::string status;
   if (!std::getline(std::ifstream("/proc/self/stat"), status)) return false;
   std::istringstream fields(status.substr(status.rfind(')') + 1));
@@ -26,8 +27,19 @@ bool forked_before_import() {
   return flags & kForkedWithoutExec;
 }
 
+std::optional<clockid_t> own_cpu_clock() {
+  clockid_t clock;
+  if (pthread_getcpuclockid(pthread_self(), &clock) == 0) return clock;
+  return std::nullopt;
+}
+#else
+// Other systems tell neither, so they never use the team.
+bool may_have_forked() { return true; }
+std::optional<clockid_t> own_cpu_clock() { return std::nullopt; }
+#endif
+
 // OpenMP would wait for ever for its parent's threads.
-bool forked = forked_before_import();
+bool forked = may_have_forked();
 [[maybe_unused]] const int fork_watch = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 // A look costs two system calls, and the team spins for far longer than this.
@@ -40,14 +52,6 @@ template <class Function>
 bool find_symbol(Function*& function, const char* name) {
   function = reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name));
   return function;
-}
-
-std::optional<clockid_t> own_cpu_clock() {
-#ifdef __linux__
-  clockid_t clock;
-  if (pthread_getcpuclockid(pthread_self(), &clock) == 0) return clock;
-#endif
-  return std::nullopt;
 }
 
 }  // namespace
