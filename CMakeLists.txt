@@ -48,8 +48,19 @@ function(add_instruction_set name)
   target_link_libraries(_core PRIVATE ${name})
 endfunction()
 
+# The compiler's target, which under CMAKE_OSX_ARCHITECTURES is not CMAKE_SYSTEM_PROCESSOR.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" TARGET_IS_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" TARGET_IS_AARCH64)
+
 add_instruction_set(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(TARGET_IS_AARCH64)
+  # Its products run only on a CPU that has these, and it shares no function with other files.
+  # Left to reorder them, GCC loads every weight first and spills the sums.
+  set_property(SOURCE csrc/conv/gemm_int8.cpp APPEND PROPERTY COMPILE_OPTIONS
+    -march=armv8.2-a+dotprod "$<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>"
+    "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>")
+elseif(TARGET_IS_X86_64)
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2)
   add_instruction_set(avx2 ${avx2_flags})
   add_instruction_set(avx512 ${avx2_flags} -mavx512f -mavx512dq -mavx512bw -mavx512vl)

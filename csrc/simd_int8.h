@@ -5,14 +5,16 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#ifdef __linux__
+#include <sys/auxv.h>
+#endif
 #endif
 
 // Older assemblers lack AVX-VNNI.
 #if defined(__AVX512F__) || (defined(__AVX2__) && (__GNUC__ >= 11 || __clang_major__ >= 12))
 #define FACEDET_VNNI
-#endif
-#if defined(__AVX2__) && !defined(__AVX512F__)
-#define FACEDET_SHORT_SUMS
 #endif
 
 namespace facedet::FACEDET_ISA {
@@ -48,25 +50,31 @@ FACEDET_INLINE void add_dot_products(Vec<int32_t>& sums, Vec<uint8_t> inputs, Ve
 #endif
 }
 
-#ifdef FACEDET_SHORT_SUMS
 // vpmaddubsw: each lane is the sum of two neighbouring products, and saturates.
 FACEDET_INLINE Vec<int16_t> multiply_pairs(Vec<uint8_t> inputs, Vec<int8_t> weights) {
+#ifdef __AVX512F__
+  return Vec<int16_t>(_mm512_maddubs_epi16(__m512i(inputs), __m512i(weights)));
+#else
   return Vec<int16_t>(_mm256_maddubs_epi16(__m256i(inputs), __m256i(weights)));
+#endif
 }
 
 FACEDET_INLINE Vec<int16_t> add_wrapping(Vec<int16_t> a, Vec<int16_t> b) {
-  return Vec<int16_t>(_mm256_add_epi16(__m256i(a), __m256i(b)));
+  return Vec<int16_t>(Vec<uint16_t>(a) + Vec<uint16_t>(b));
 }
 
 FACEDET_INLINE Vec<int32_t> add_wrapping(Vec<int32_t> a, Vec<int32_t> b) {
-  return Vec<int32_t>(_mm256_add_epi32(__m256i(a), __m256i(b)));
+  return Vec<int32_t>(Vec<uint32_t>(a) + Vec<uint32_t>(b));
 }
 
 // vpmaddwd: the same from 16 bits to 32.
 FACEDET_INLINE Vec<int32_t> multiply_pairs(Vec<int16_t> sums, Vec<int16_t> factors) {
+#ifdef __AVX512F__
+  return Vec<int32_t>(_mm512_madd_epi16(__m512i(sums), __m512i(factors)));
+#else
   return Vec<int32_t>(_mm256_madd_epi16(__m256i(sums), __m256i(factors)));
-}
 #endif
+}
 
 FACEDET_INLINE Vec<float> load_bytes(const uint8_t* from) {
 #ifdef __AVX512F__
@@ -98,6 +106,42 @@ FACEDET_INLINE void store_bytes(uint8_t* to, const Vec<float> (&values)[Vectors]
   const __m256i bytes =
       _mm256_permutevar8x32_epi32(_mm256_packus_epi16(shorts, shorts), __m256i(order));
 #endif
+  __builtin_memcpy(to, &bytes, Vectors * kLanes<float>);
+}
+#endif
+
+#ifdef __aarch64__
+// They came with Armv8.2, as an option.
+inline bool has_dot_products() {
+#if defined(__APPLE__)
+  return true;
+#elif defined(__linux__)
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+  return false;
+#endif
+}
+
+// sdot: adds four products to each lane, of its own weights and one word of the inputs.
+template <int Word>
+FACEDET_INLINE void add_dot_products(Vec<int32_t>& sums, Vec<int8_t> inputs, Vec<int8_t> weights) {
+  sums = vdotq_laneq_s32(sums, weights, inputs, Word);
+}
+
+FACEDET_INLINE Vec<float> load_bytes(const uint8_t* from) {
+  uint32_t word;
+  __builtin_memcpy(&word, from, sizeof(word));
+  const uint16x8_t shorts = vmovl_u8(vreinterpret_u8_u32(vdup_n_u32(word)));
+  return vcvtq_f32_u32(vmovl_u16(vget_low_u16(shorts)));
+}
+
+// Rounds to the nearest of 0 to 255.
+template <int Vectors>
+FACEDET_INLINE void store_bytes(uint8_t* to, const Vec<float> (&values)[Vectors]) {
+  const auto rounded = [&](int v) { return vcvtnq_s32_f32(values[min(v, Vectors - 1)]); };
+  const int16x8_t low = vqmovn_high_s32(vqmovn_s32(rounded(0)), rounded(1));
+  const int16x8_t high = vqmovn_high_s32(vqmovn_s32(rounded(2)), rounded(3));
+  const uint8x16_t bytes = vqmovun_high_s16(vqmovun_s16(low), high);
   __builtin_memcpy(to, &bytes, Vectors * kLanes<float>);
 }
 #endif

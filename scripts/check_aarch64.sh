@@ -23,4 +23,7 @@ rm -f "$scratch"/facedet_fast/*.so
 cmake --install "$scratch/build" --prefix "$scratch"
 
 python scripts/replay_kernels.py record "$scratch/cases"
-PYTHONPATH=$scratch "$emulated" scripts/replay_kernels.py check "$scratch/cases"
+export PYTHONPATH=$scratch
+# The first has dot products and no later extension. The second is plain Armv8.0.
+QEMU_CPU=cortex-a76 "$emulated" scripts/replay_kernels.py check "$scratch/cases"
+QEMU_CPU=cortex-a72 "$emulated" scripts/replay_kernels.py check "$scratch/cases" no-int8

@@ -2,6 +2,7 @@
 
 `record FILE` saves NumPy calls with the results of the PyTorch reference. `check FILE` repeats them
 on the compiled kernels. FILE is a pickle, so check only one that you recorded.
+`check FILE no-int8` is for a CPU that must run the detector in float32.
 """
 
 import itertools
@@ -17,6 +18,9 @@ import numpy as np
 
 import facedet_fast as ff
 from facedet_fast import _core
+from facedet_fast.graph import IMAGE, Conv, Graph, Level
+from facedet_fast.graph.cpu import CpuNetwork, byte_sum_bits
+from facedet_fast.graph.folding import Plan, fold
 from facedet_fast.ops.backends import cpu
 from facedet_fast.ops.compute.conv_grad import conv2d_weight_grad
 from facedet_fast.ops.compute.iou import box_iou_grad
@@ -140,6 +144,42 @@ def detector_cases() -> Iterator[Case]:
         yield Case(resample, arguments, {}, resample(*arguments), 0)
 
 
+def int8_cases(rng: np.random.Generator) -> Iterator[Case]:
+    """Bit for bit against this machine's VNNI, which the tests compare with exact integers."""
+    import torch
+
+    from facedet_fast.detector.weights import model_of, read_weights
+    from facedet_fast.graph.module import GraphModule
+    from facedet_fast.reports.sample import sample_photograph
+
+    if byte_sum_bits() != 32:
+        sys.exit("recording needs a CPU with VNNI")
+    weights = read_weights()
+    runs = [(fold(model_of(weights).graph, weights.tensors), np.array(sample_photograph()))]
+    torch.manual_seed(0)
+    # Every width of a last panel, and sizes that leave every number of rows over from a tile.
+    for outputs in range(1, 34):
+        channels, kernel = 16 * int(rng.integers(1, 4)), int(rng.choice([1, 3, 5]))
+        nodes = (
+            Conv("stem", IMAGE, channels, 4, 4),
+            Conv("down", "stem", channels, kernel, 2),
+            Conv("merged", "stem", channels, residual="down"),
+            Conv("out", "merged", outputs, kernel, activation=None),
+        )
+        module = GraphModule(Graph(nodes, ("out",))).eval()
+        plan = fold(module.graph, module.export([torch.rand(1, 3, 32, 32) * 255]))
+        shape = *rng.integers(8, 70, 2), 3
+        runs.append((plan, rng.integers(0, 256, shape, np.uint8)))
+        runs.append((plan, rng.choice(np.uint8([0, 255]), shape)))  # saturates some activations
+    for plan, pixels in runs:
+        yield Case(int8_outputs, (plan, pixels), {}, int8_outputs(plan, pixels), 0)
+
+
+def int8_outputs(plan: Plan, pixels: np.ndarray) -> tuple[np.ndarray, ...]:
+    levels = (Level(*pixels.shape[:2], 1),)
+    return tuple(CpuNetwork(plan, "int8").outputs(pixels, levels, ff.get_num_threads()))
+
+
 def detect(pixels: np.ndarray, bgr: bool, min_face: float) -> tuple[np.ndarray, np.ndarray]:
     faces = ff.Detector(threshold=0.02, min_face=min_face, precision="float32")(pixels, bgr=bgr)
     assert len(faces) > 0
@@ -162,13 +202,16 @@ def check(case: Case) -> None:
             np.testing.assert_array_equal(actual, expected, name, strict=True)
 
 
-def main(action: str, path: str) -> None:
+def main(action: str, path: str, int8: str = "int8") -> None:
     if action == "record":
         rng = np.random.default_rng(0)
-        cases = [*box_cases(rng), *convolution_cases(rng), *detector_cases()]
+        cases = [*box_cases(rng), *convolution_cases(rng), *detector_cases(), *int8_cases(rng)]
         Path(path).write_bytes(pickle.dumps(cases, protocol=5))
         return
     cases = pickle.loads(Path(path).read_bytes())
+    assert ff.Detector().precision == ("float32" if int8 == "no-int8" else "int8")
+    if int8 == "no-int8":
+        cases = [case for case in cases if case.op is not int8_outputs]
     for threads, case in itertools.product((1, 3), cases):
         ff.set_num_threads(threads)
         check(case)

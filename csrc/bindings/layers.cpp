@@ -10,7 +10,7 @@ using namespace py::literals;
 using Pair = std::pair<int, int>;  // for rows, and for columns
 
 // A vector of factors holds this many channels.
-constexpr Index kFactorChannels = 8;
+constexpr Index kFactorChannels = 16;
 
 // Null for None.
 const float* per_channel(py::handle array, Index channels) {

@@ -21,6 +21,19 @@ const uint8_t* const* residual_pointers(Scratch& scratch, const Int8Residual& re
   return pointers;
 }
 
+const int32_t* first_sums_of(Storage& storage, const Layer& layer, Index filter_bytes) {
+  const Index count = round_up(layer.channels, kLanes<int32_t>);
+  int32_t* sums = storage.take<int32_t>(count);
+  __builtin_memset(sums, 0, count * sizeof(int32_t));
+  for (Index channel = 0; channel < layer.channels; ++channel) {
+    const int8_t* filter = layer.int8.weight.data + channel * filter_bytes;
+    Index total = 0;
+    for (Index k = 0; k < filter_bytes; ++k) total += filter[k];
+    sums[channel] = kInputOffset * total;
+  }
+  return sums;
+}
+
 }  // namespace
 
 Int8Conv::Int8Conv(Storage& storage, const Layer& layer, int sum_bits)
@@ -30,7 +43,8 @@ Int8Conv::Int8Conv(Storage& storage, const Layer& layer, int sum_bits)
       panels_({1, layer.channels, layer.int8.weight.size[3] / kBytesInWord, layer.rows.kernel,
                layer.columns.kernel}),
       source_(),
-      packed_(storage.take<int8_t>(panels_.count * panels_.max_pitch * filter_bytes_)) {
+      packed_(storage.take<int8_t>(panels_.count * panels_.max_pitch * filter_bytes_)),
+      first_sums_(kInputOffset ? first_sums_of(storage, layer, filter_bytes_) : nullptr) {
   source_.rows = axis_of(layer.rows);
   source_.columns = axis_of(layer.columns);
   source_.tap_rows = layer.rows.kernel;
@@ -82,6 +96,7 @@ void Int8Conv::run(const Image<Result>& output, const Image<uint8_t>& input, Ind
       params.first_channel = channels.first;
       params.width = channels.count;
       params.b = packed_ + nth * panels_.max_pitch * filter_bytes_;
+      if (kInputOffset) params.first_sums = first_sums_ + channels.first;
       gemm_int8(params, sum_bits_);
     }
   });

@@ -35,6 +35,7 @@ class Int8Conv {
   PatchSource<uint8_t> source_;  // but for the images
   Index max_tile_pixels_;
   int8_t* packed_;
+  const int32_t* first_sums_;  // see Int8GemmParams
 };
 
 }  // namespace facedet::FACEDET_ISA

@@ -7,8 +7,6 @@ namespace facedet::FACEDET_ISA {
 namespace {
 
 #ifdef __AVX2__
-constexpr int kStep = kLanes<int32_t>;
-
 // VNNI: one instruction adds four products to each 32-bit sum.
 class WideSums {
  public:
@@ -32,8 +30,7 @@ class WideSums {
   }
 };
 
-#ifdef FACEDET_SHORT_SUMS
-// AVX2 alone: a run of products is summed in 16 bits, and then widened by its factor.
+// Without VNNI: a run of products is summed in 16 bits, and then widened by its factor.
 class ShortSums {
  public:
   static constexpr int kDepthStep = kShortSumWords * kBytesInWord;
@@ -86,6 +83,45 @@ class ShortSums {
   Index run_pitch_;
 };
 #endif
+
+#ifdef __aarch64__
+// As WideSums, on signed inputs. A row's inputs are loaded, and made signed, a vector at a time.
+class SignedSums {
+ public:
+  static constexpr int kDepthStep = kVectorBytes;
+  // A row holds its sums and its inputs in registers, beside a word's weights and the offset.
+  static constexpr int tile_rows(int vectors) {
+    return min((kVectorRegisters - vectors - 1) / (vectors + 1), 8);
+  }
+
+  explicit SignedSums(const Int8GemmParams&) {}
+
+  template <int Rows, int Vectors>
+  FACEDET_INLINE void add(Vec<int32_t> (&sums)[Rows][Vectors], const uint8_t* const (&a)[Rows],
+                          Index k, const int8_t* b) const {
+    Vec<int8_t> inputs[Rows];
+    FACEDET_UNROLL
+    for (int i = 0; i < Rows; ++i) inputs[i] = Vec<int8_t>(load(a[i] + k) - uint8_t{kInputOffset});
+    add_words(sums, inputs, b);
+  }
+
+ private:
+  template <int Word = 0, int Rows, int Vectors>
+  static FACEDET_INLINE void add_words(Vec<int32_t> (&sums)[Rows][Vectors],
+                                       const Vec<int8_t> (&inputs)[Rows], const int8_t* b) {
+    FACEDET_UNROLL
+    for (int v = 0; v < Vectors; ++v) {
+      const Vec<int8_t> weights = load(b + (Word * Vectors + v) * kVectorBytes);
+      FACEDET_UNROLL
+      for (int i = 0; i < Rows; ++i) add_dot_products<Word>(sums[i][v], inputs[i], weights);
+    }
+    if constexpr (Word + 1 < kDepthStep / kBytesInWord) add_words<Word + 1>(sums, inputs, b);
+  }
+};
+#endif
+
+#if defined(__AVX2__) || defined(__aarch64__)
+constexpr int kStep = kLanes<int32_t>;
 
 template <int Rows, int Vectors>
 FACEDET_INLINE void requantize(const Int8GemmParams& p, const Vec<int32_t> (&sums)[Rows][Vectors],
@@ -142,14 +178,17 @@ struct MicroKernel {
     for (Index first = begin; first < end; first += Rows) {
       Vec<int32_t> sums[Rows][Vectors];
       FACEDET_UNROLL
-      for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = Vec<int32_t>{};
+      for (int i = 0; i < Rows * Vectors; ++i) {
+        const int v = i % Vectors;
+        sums[i / Vectors][v] = kInputOffset ? load(p.first_sums + v * kStep) : Vec<int32_t>{};
+      }
       const int8_t* b = p.b;
       const uint8_t* const* pointers = p.a + first;
       for (Index left = p.segments; left > 0; --left, pointers += p.a_pitch) {
         const uint8_t* a[Rows];
         FACEDET_UNROLL
         for (int i = 0; i < Rows; ++i) a[i] = pointers[i];
-        if (is_all_padding(a, p.padding)) {
+        if (kInputOffset == 0 && is_all_padding(a, p.padding)) {
           b += depth * kChannels;
           continue;
         }
@@ -171,8 +210,11 @@ bool sums_bytes_in([[maybe_unused]] int bits) {
 #ifdef FACEDET_VNNI
   if (bits == 32) return has_vnni();
 #endif
-#ifdef FACEDET_SHORT_SUMS
+#ifdef __AVX2__
   if (bits == 16) return true;
+#endif
+#ifdef __aarch64__
+  if (bits == 32) return has_dot_products();
 #endif
   return false;
 }
@@ -181,8 +223,11 @@ void gemm_int8([[maybe_unused]] const Int8GemmParams& params, [[maybe_unused]] i
 #ifdef FACEDET_VNNI
   if (sum_bits == 32) multiply_by_tiles<MicroKernel<WideSums>>(params);
 #endif
-#ifdef FACEDET_SHORT_SUMS
+#ifdef __AVX2__
   if (sum_bits == 16) multiply_by_tiles<MicroKernel<ShortSums>>(params);
+#endif
+#ifdef __aarch64__
+  multiply_by_tiles<MicroKernel<SignedSums>>(params);
 #endif
 }
 

@@ -37,7 +37,7 @@ constexpr int kShortSumWords = 4;
 // sum * scale + bias + residual * residual_scale: a float, or else rounded and clamped to a byte.
 struct Int8Weights {
   View<const int8_t, 4> weight;    // contiguous [outputs, tap rows, tap columns, inputs]
-  View<const int16_t, 3> factors;  // for 16-bit sums: contiguous [runs, outputs in eights, 2]
+  View<const int16_t, 3> factors;  // for 16-bit sums: contiguous [runs, outputs in 16s, 2]
   const float *scale, *residual_scale;
 };
 

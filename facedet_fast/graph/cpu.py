@@ -14,8 +14,8 @@ from facedet_fast.ops.backends.cpu import ACTIVATIONS
 
 Precision = Literal["auto", "float32", "int8"]
 
-INT8_NEEDS = 'the instruction set "avx2", or "avx512" with VNNI'
-_FACTOR_CHANNELS = 8  # the kernel reads factors a whole vector at a time
+INT8_NEEDS = 'the instruction set "avx2" or "avx512", or an Arm CPU with dot products'
+_FACTOR_CHANNELS = 16  # the kernel reads factors a whole vector at a time
 
 
 class CpuNetwork:
@@ -64,7 +64,7 @@ def sum_bits_for(graph: Graph, precision: Precision) -> int:
 
 
 def byte_sum_bits() -> int:
-    """Return the width of int8's sums in the active instruction set: 32 with VNNI, 16, or 0."""
+    """Return the width of int8's sums in the active instruction set: 32, 16, or 0 for no int8."""
     return next(filter(_core.sums_bytes_in, (32, 16)), 0)
 
 

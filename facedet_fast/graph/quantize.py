@@ -1,9 +1,9 @@
 """A plan in 8-bit integers: unsigned activations and signed weights, each scaled by channel.
 
-With VNNI, products are summed in 32 bits. Without it, `vpmaddubsw` multiplies bytes and adds them
-in pairs, and four of its results are added in 16 bits before they are widened. So a run of 16
-weights feeds two 16-bit sums: one takes the low pair of each of its four words, and one the high
-pair. Each sum's weights are made small enough for it, and a whole factor makes up for that.
+VNNI and Arm sum products in 32 bits. Without VNNI, `vpmaddubsw` multiplies bytes and adds them in
+pairs, and four of its results are added in 16 bits before they are widened. So a run of 16 weights
+feeds two 16-bit sums: one takes the low pair of each of its four words, and one the high pair.
+Each sum's weights are made small enough for it, and a whole factor makes up for that.
 """
 
 from typing import NamedTuple

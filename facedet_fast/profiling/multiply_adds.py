@@ -23,12 +23,18 @@ LANES = {"avx512": 16, "avx2": 8, "baseline": 4}
 CHAINS = 12
 # Some milliseconds, so that starting a thread does not count. float32 counts exactly to 2**24.
 STEPS = 8_000_000
-# What AVX2 does in place of four VNNI instructions. $2 holds bytes of 1, and $3 words of 1.
+# What stands in for four VNNI instructions. $2 holds bytes of 1, and $3 words of 1.
 _SHORT_SUM = "\n".join(
-    ["vpmaddubsw $2, $2, %ymm14"]
-    + ["vpmaddubsw $2, $2, %ymm15", "vpaddw %ymm15, %ymm14, %ymm14"] * 3
-    + ["vpmaddwd $3, %ymm14, %ymm14", "vpaddd %ymm14, $0, $0"]
+    ["vpmaddubsw $2, $2, %{a}"]
+    + ["vpmaddubsw $2, $2, %{b}", "vpaddw %{b}, %{a}, %{a}"] * 3
+    + ["vpmaddwd $3, %{a}, %{a}", "vpaddd %{a}, $0, $0"]
 )
+# The instruction that adds four products to each lane, and its operands.
+_DOT_PRODUCT = {
+    "avx512": ("vpdpbusd $2, $2, $0", "=v,0,v"),
+    "avx2": ("{vex} vpdpbusd $2, $2, $0", "=x,0,x"),
+    "baseline": (".arch armv8.4-a\nsdot $0.4s, $2.16b, $2.16b", "=w,0,w"),  # int8 only on Arm
+}
 
 
 def multiply_add(precision: str, threads: int, steps: int = STEPS) -> int:
@@ -54,11 +60,12 @@ def _compiled(precision: str, instruction_set: str) -> Callable[[int, int], int]
         if precision == "int8":
             binding.initialize_native_asmparser()
             if byte_sum_bits() == 16:
-                operands, words = "=x,0,x,x,~{ymm14},~{ymm15}", vector([0x00010001] * lanes)
+                a, b = ("zmm14", "zmm15") if lanes == 16 else ("ymm14", "ymm15")
+                text, operands = _SHORT_SUM.format(a=a, b=b), f"=x,0,x,x,~{{{a}}},~{{{b}}}"
+                words = vector([0x00010001] * lanes)
                 signature = ir.FunctionType(vector, [vector] * 3)
-                return builder.asm(signature, _SHORT_SUM, operands, [sums, ones, words], False)
-            prefix, register = ("", "v") if lanes == 16 else ("{vex} ", "x")
-            text, operands = f"{prefix}vpdpbusd $2, $2, $0", f"={register},0,{register}"
+                return builder.asm(signature, text, operands, [sums, ones, words], False)
+            text, operands = _DOT_PRODUCT[instruction_set]
             signature = ir.FunctionType(vector, [vector] * 2)
             return builder.asm(signature, text, operands, [sums, ones], side_effect=False)
         sse2 = instruction_set == "baseline" and platform.machine() == "x86_64"

@@ -11,5 +11,5 @@ def test_the_loops_do_the_work_that_they_report(run_cpu):
     if byte_sum_bits():
         assert multiply_add("int8", 2, 1000) == {32: 4, 16: 16}[byte_sum_bits()] * expected
     else:
-        with pytest.raises(ValueError, match="VNNI"):
+        with pytest.raises(ValueError, match="needs the instruction set"):
             multiply_add("int8", 2, 1000)
