@@ -3,6 +3,8 @@
 The peer is what a torch user would otherwise write.
 """
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -21,6 +23,11 @@ def boxes(*shape):
     """Of widely different sizes, crowded into one photograph."""
     corners, sizes = torch.rand(*shape, 2) * 900, 8 + 300 * torch.rand(*shape, 1) ** 4
     return torch.cat([corners, corners + sizes * (0.7 + 0.6 * torch.rand(*shape, 2))], dim=-1)
+
+
+def rotated(count):
+    centred = theirs.box_convert(boxes(count), "xyxy", "cxcywh")
+    return torch.cat([centred, torch.rand(count, 1) * 180], dim=1)
 
 
 def widened(function):
@@ -42,10 +49,33 @@ def padded_loop(batch, scores):
     return torch.stack([F.pad(one, (0, 50 - len(one)), value=-1) for one in kept])
 
 
-def pairwise(name):
+def rotated_nms_loop(boxes, scores):
+    left, kept = scores.argsort(descending=True), []
+    while len(left):
+        kept.append(left[0])
+        left = left[1:][theirs.box_iou(boxes[left[:1]], boxes[left[1:]], "cxcywhr")[0] <= 0.55]
+    return torch.stack(kept)
+
+
+def over_the_smaller_area(first, second):
+    low = torch.maximum(first[:, None, :2], second[:, :2])
+    sides = (torch.minimum(first[:, None, 2:], second[:, 2:]) - low).clamp(min=0)
+    smaller = torch.minimum(theirs.box_area(first)[:, None], theirs.box_area(second))
+    return sides[..., 0] * sides[..., 1] / smaller
+
+
+def pairwise(our_op, peer, make=boxes):
     sizes = (3, 5), (470, 61), (1700, 190)
-    peer = widened(getattr(theirs, name))
-    return sizes, lambda n, m: (boxes(n), boxes(m)), getattr(ours, name), peer
+    return sizes, lambda n, m: (make(n), make(m)), our_op, widened(peer)
+
+
+def conversion(make, source, target, wrap=lambda peer: peer):
+    return (
+        ((7,), (8400,), (84_000,)),
+        lambda n: (make(n),),
+        lambda given: ours.box_convert(given, source, target),
+        wrap(lambda given: theirs.box_convert(given, source, target)),
+    )
 
 
 def convolution(inputs, outputs, kernel, stride=1, groups=1, memory_format=torch.contiguous_format):
@@ -65,6 +95,7 @@ def convolution(inputs, outputs, kernel, stride=1, groups=1, memory_format=torch
 
 IMAGE_SIZES = (1, 5, 7), (1, 45, 61), (2, 101, 137)
 COUNTS = (7,), (700,), (7000,)
+LOOP_COUNTS = (7,), (130,), (1300,)  # where the peer is a loop in Python
 # name: sizes, make the arguments, ours, the peer
 BOX_OPS = {
     "fast_nms": (
@@ -86,26 +117,50 @@ BOX_OPS = {
         widened(lambda b, s: padded_loop(b, s.to(b.dtype))),
     ),
     "soft_nms": (
-        ((7,), (130,), (1300,)),
+        LOOP_COUNTS,
         scored,
         lambda *given: ours.soft_nms(*given)[1],
         widened(lambda b, s: reference.soft_nms(b, s.to(b.dtype))[1]),
     ),
+    "fast_nms ios": (
+        LOOP_COUNTS,
+        scored,
+        lambda *given: ours.fast_nms(*given, 0.55, metric="ios"),
+        widened(lambda *given: reference.fast_nms(*given, 0.55, metric="ios")),
+    ),
+    "fast_nms rotated": (
+        LOOP_COUNTS,
+        lambda n: (rotated(n), scored(n)[1]),
+        lambda *given: ours.fast_nms(*given, 0.55, fmt="cxcywhr"),
+        widened(rotated_nms_loop),
+    ),
+    "merge_boxes": (
+        LOOP_COUNTS,
+        scored,
+        lambda *given: ours.merge_boxes(*given, 0.55)[0],
+        widened(lambda *given: reference.merge_boxes(*given, 0.55)[0]),
+    ),
     **{
-        f"{kind}box_iou": pairwise(f"{kind}box_iou")
-        for kind in ("", "generalized_", "distance_", "complete_")
+        name: pairwise(getattr(ours, name), getattr(theirs, name))
+        for name in ("box_iou", "generalized_box_iou", "distance_box_iou", "complete_box_iou")
     },
+    "box_iou ios": pairwise(partial(ours.box_iou, metric="ios"), over_the_smaller_area),
+    "box_iou rotated": pairwise(
+        partial(ours.box_iou, fmt="cxcywhr"), partial(theirs.box_iou, fmt="cxcywhr"), rotated
+    ),
     "match_boxes": (
         ((9, 2), (8700, 11), (87_000, 11)),
         lambda n, m: (boxes(n), boxes(m)),
         lambda *given: ours.match_boxes(*given)[2],
         widened(lambda *given: theirs.box_iou(*given).max(dim=1).values),
     ),
-    "box_convert": (
-        ((7,), (8400,), (84_000,)),
-        lambda n: (boxes(n),),
-        lambda given: ours.box_convert(given, "xyxy", "cxcywh"),
-        lambda given: theirs.box_convert(given, "xyxy", "cxcywh"),
+    "box_convert": conversion(boxes, "xyxy", "cxcywh"),
+    "box_convert to corners": conversion(rotated, "cxcywhr", "xyxyxyxy", widened),
+    "box_convert from corners": conversion(
+        lambda n: theirs.box_convert(rotated(n), "cxcywhr", "xyxyxyxy"),
+        "xyxyxyxy",
+        "xywhr",
+        widened,
     ),
 }
 IMAGE_OPS = {
@@ -144,7 +199,7 @@ def test_sweep(time_calls, op, nth, size, dtype, name):
     sizes, make, our_op, peer = OPS[op]
     # Scores and classes keep their own dtypes.
     tensors = [
-        tensor.to(dtype) if op in IMAGE_OPS or tensor.shape[-1] == 4 else tensor
+        tensor.to(dtype) if op in IMAGE_OPS or tensor.shape[-1] in (4, 5, 8) else tensor
         for tensor in make(*sizes[nth])
     ]
     arguments = [tensor.numpy() for tensor in tensors] if name == "ours" else tensors

@@ -10,22 +10,29 @@
 #include "storage.h"
 
 // Templates on T, which is float or double.
-#define FACEDET_FLOAT_KERNELS(KERNEL)                       \
-  FACEDET_BOX_KERNELS(KERNEL)                               \
-  KERNEL(void, conv2d, (const ConvProblem<T>&))             \
-  KERNEL(void, conv2d_weight_grad, (const ConvProblem<T>&)) \
-  KERNEL(void, im2col, (const ColumnsProblem<T>&))          \
-  KERNEL(void, col2im, (const ColumnsProblem<T>&))          \
+#define FACEDET_FLOAT_KERNELS(KERNEL)                        \
+  FACEDET_BOX_KERNELS(KERNEL)                                \
+  KERNEL(void, conv2d, (const ConvProblem<T>&))              \
+  KERNEL(void, conv2d_weight_grad, (const ConvProblem<T>&))  \
+  /* Reads `output` and writes `input`, or returns false. */ \
+  KERNEL(bool, stem_input_grad, (const ConvProblem<T>&))     \
+  KERNEL(void, im2col, (const ColumnsProblem<T>&))           \
+  KERNEL(void, col2im, (const ColumnsProblem<T>&))           \
   KERNEL(void, pool2d, (const PoolProblem<T>&))
 
 #define FACEDET_OTHER_KERNELS(KERNEL)                                                          \
   KERNEL(void, conv2d_half, (const HalfConvProblem&))                                          \
-  /* These four return false for layers or data that they leave to the kernels above. */       \
+  KERNEL(void, im2col_half, (const ColumnsProblem<int16_t>&))                                  \
+  KERNEL(void, col2im_half, (const ColumnsProblem<int16_t>&, bool is_bfloat))                  \
+  KERNEL(void, widen_half, (float* to, const int16_t* from, Index count, bool is_bfloat))      \
+  KERNEL(void, narrow_half, (int16_t* to, const float* from, Index count, bool is_bfloat))     \
+  /* These five return false for layers or data that they leave to the kernels above. */       \
   KERNEL(bool, conv2d_bfloat16, (const ConvProblem<Bfloat16>&))                                \
   KERNEL(bool, conv2d_weight_grad_bfloat16, (const ConvProblem<Bfloat16>&))                    \
-  /* Reads `output` and writes `input`. */                                                     \
+  /* These three read `output` and write `input`. */                                           \
   KERNEL(bool, depthwise_input_grad, (const ConvProblem<float>&))                              \
   KERNEL(bool, depthwise_input_grad_bfloat16, (const ConvProblem<Bfloat16>&))                  \
+  KERNEL(bool, stem_input_grad_bfloat16, (const ConvProblem<Bfloat16>&))                       \
   /* Whether int8 products can be summed in that many bits: see Int8Weights. */                \
   KERNEL(bool, sums_bytes_in, (int bits))                                                      \
   /* Packs the weights and plans each layer, in memory taken from the storage. */              \

@@ -16,6 +16,7 @@ def activate(name: str, /) -> None: ...
 def readable_buffers(
     torch: object, tensors: tuple[object, ...], /
 ) -> tuple[_Buffer, ...] | None: ...
+def plain_buffers(torch: object, tensors: tuple[object, ...], /) -> tuple[_Buffer, ...] | None: ...
 def try_nms(
     boxes: object, scores: object, iou_threshold: object, threads: int, /
 ) -> _Array | None: ...
@@ -50,6 +51,7 @@ def soft_nms(
     /,
 ) -> tuple[_Array, _Array]: ...
 def try_box_iou(boxes1: object, boxes2: object, threads: int, /) -> _Array | None: ...
+def try_rotated_box_iou(boxes1: object, boxes2: object, threads: int, /) -> _Array | None: ...
 def box_iou(
     out: _Buffer,
     boxes1: _Buffer,
@@ -154,6 +156,50 @@ def try_depthwise_input_grad(
     threads: int,
     /,
 ) -> bool: ...
+def try_stem_input_grad(
+    out: _Buffer,
+    grad_output: _Buffer,
+    weight: _Buffer,
+    rows: _Axis,
+    columns: _Axis,
+    threads: int,
+    /,
+) -> bool: ...
+def try_conv2d(
+    like: object,
+    input: object,
+    weight: object,
+    bias: object,
+    stride: object,
+    padding: object,
+    dilation: object,
+    groups: object,
+    activation: int,
+    algorithm: int,
+    threads: int,
+    /,
+) -> Any: ...
+def try_im2col(
+    like: object,
+    input: object,
+    kernel_size: object,
+    dilation: object,
+    padding: object,
+    stride: object,
+    threads: int,
+    /,
+) -> Any: ...
+def try_col2im(
+    like: object,
+    input: object,
+    output_size: object,
+    kernel_size: object,
+    dilation: object,
+    padding: object,
+    stride: object,
+    threads: int,
+    /,
+) -> Any: ...
 def im2col(out: _Buffer, input: _Buffer, rows: _Axis, columns: _Axis, threads: int, /) -> None: ...
 def col2im(
     out: _Buffer, patches: _Buffer, rows: _Axis, columns: _Axis, threads: int, /

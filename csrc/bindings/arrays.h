@@ -16,6 +16,7 @@ namespace py = pybind11;
 void bind_tensors(py::module_& module);
 void bind_boxes(py::module_& module);
 void bind_conv(py::module_& module);
+void bind_plain_conv(py::module_& module);
 void bind_layers(py::module_& module);
 void bind_image_network(py::module_& module);
 void bind_tensor_network(py::module_& module);
@@ -40,21 +41,62 @@ inline const DlpackTensor* dlpack_tensor(py::handle object) {
   return static_cast<const DlpackTensor*>(PyCapsule_GetPointer(object.ptr(), "dltensor"));
 }
 
+// As torch.to_dlpack, in a third of the time. The capsule does not keep the tensor alive. It is
+// null, with Python's error set, if torch refuses.
+py::object borrowed_capsule(py::handle torch, py::handle tensor);
+
+struct Float16 {
+  uint16_t bits;
+};
+
+template <class T>
+constexpr bool kIsBfloat = std::is_same_v<T, Bfloat16>;
+template <class T>
+constexpr bool kIsHalf = kIsBfloat<T> || std::is_same_v<T, Float16>;
+
+// Null for bfloat16, which NumPy lacks.
+template <class T>
+py::handle numpy_dtype() {
+  static const py::handle dtype = [] {
+    if constexpr (kIsHalf<T>) {
+      return kIsBfloat<T> ? py::handle() : py::dtype("float16").release();
+    } else {
+      return py::dtype::of<T>().release();
+    }
+  }();
+  return dtype;
+}
+
 // Whether this is an aligned CPU array of native T with that many dimensions.
 template <class T>
 bool holds(py::handle object, int rank) {
   if (const DlpackTensor* tensor = dlpack_tensor(object)) {
-    constexpr int kCpu = 1, kIntCode = 0, kFloatCode = 2;
+    constexpr int kCpu = 1, kIntCode = 0, kFloatCode = 2, kBfloatCode = 4;
+    constexpr int kCode = std::is_integral_v<T> ? kIntCode
+                          : kIsBfloat<T>        ? kBfloatCode
+                                                : kFloatCode;
     return tensor->device_type == kCpu && tensor->rank == rank && tensor->strides &&
-           tensor->type_code == (std::is_integral_v<T> ? kIntCode : kFloatCode) &&
-           tensor->type_bits == 8 * sizeof(T) && tensor->type_lanes == 1;
+           tensor->type_code == kCode && tensor->type_bits == 8 * sizeof(T) &&
+           tensor->type_lanes == 1;
   }
-  if (!py::isinstance<py::array>(object)) return false;
+  if (kIsBfloat<T> || !py::isinstance<py::array>(object)) return false;
   const auto* array = py::detail::array_proxy(object.ptr());
-  static const py::handle dtype = py::dtype::of<T>().release();
+  PyObject* const dtype = numpy_dtype<T>().ptr();
   return array->nd == rank && array->flags & py::detail::npy_api::NPY_ARRAY_ALIGNED_ &&
-         (array->descr == dtype.ptr() ||
-          py::detail::npy_api::get().PyArray_EquivTypes_(array->descr, dtype.ptr()));
+         (array->descr == dtype ||
+          py::detail::npy_api::get().PyArray_EquivTypes_(array->descr, dtype));
+}
+
+// The strides are in bytes, and by default contiguous. py::array's constructors allocate vectors,
+// which shows in a call of a microsecond.
+template <class T>
+py::array new_array_of(int rank, Py_intptr_t* sizes, Py_intptr_t* strides = nullptr) {
+  auto& numpy = py::detail::npy_api::get();
+  PyObject* array =
+      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, numpy_dtype<T>().inc_ref().ptr(), rank,
+                                  sizes, strides, nullptr, 0, nullptr);
+  if (!array) throw py::error_already_set();
+  return py::reinterpret_steal<py::array>(array);
 }
 
 template <class T, int Rank>
@@ -98,6 +140,26 @@ View<T, Rank> contiguous_view_of(py::handle object) {
   const auto view = view_of<T, Rank>(object);
   require(is_contiguous(view));
   return view;
+}
+
+// Half precision as the kernels take it.
+template <class T, int Rank>
+View<int16_t, Rank> bits_of(const View<T, Rank>& view) {
+  static_assert(kIsHalf<T>);
+  View<int16_t, Rank> bits{reinterpret_cast<int16_t*>(view.data), {}, {}};
+  std::copy_n(view.size, Rank, bits.size);
+  std::copy_n(view.stride, Rank, bits.stride);
+  return bits;
+}
+
+// Calls body(T{}) for the float type that `object` holds, half precision included. For any other
+// object, T is Bfloat16.
+template <class Body>
+auto with_float_type_of(py::handle object, int rank, Body body) {
+  if (holds<float>(object, rank)) return body(float{});
+  if (holds<double>(object, rank)) return body(double{});
+  if (holds<Float16>(object, rank)) return body(Float16{});
+  return body(Bfloat16{});
 }
 
 // Calls body(T{}, kernels) for the float type that `object` holds.

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "bindings/arrays.h"
+#include "bindings/batches.h"
+#include "bindings/box_formats.h"
 #include "boxes/problems.h"
 #include "scratch.h"
 #include "threads.h"
@@ -13,16 +14,10 @@ namespace {
 
 constexpr Index kMaxBoxes = Index{1} << 30;
 
-// py::array's constructors allocate vectors, which shows in a call of a microsecond.
 template <class T, class... Size>
 py::array new_array(Size... sizes) {
-  auto& numpy = py::detail::npy_api::get();
   Py_intptr_t shape[] = {sizes...};
-  PyObject* array =
-      numpy.PyArray_NewFromDescr_(numpy.PyArray_Type_, py::dtype::of<T>().release().ptr(),
-                                  sizeof...(sizes), shape, nullptr, nullptr, 0, nullptr);
-  if (!array) throw py::error_already_set();
-  return py::reinterpret_steal<py::array>(array);
+  return new_array_of<T>(sizeof...(sizes), shape);
 }
 
 template <class T>
@@ -273,24 +268,58 @@ py::object try_box_iou(py::handle boxes1, py::handle boxes2, int threads) {
   });
 }
 
-// As try_nms. The formats are numbered xyxy, xywh, cxcywh.
-py::object try_box_convert(py::handle boxes, int source, int target, int /*threads*/) {
-  return with_kernels_for(boxes, 2, [&](auto zero, const auto&) -> py::object {
+// [N, 5] boxes of any usual dtype as doubles, in a batch of one. Empty for anything else.
+std::optional<View<const double, 3>> rotated_boxes(Scratch& scratch, py::handle boxes) {
+  const auto read = [&](auto zero) -> std::optional<View<const double, 3>> {
     using T = decltype(zero);
-    if (!holds<T>(boxes, 2)) return py::none();
-    const auto [data, size, stride] = view_of<const T, 2>(boxes);
-    if (size[1] != 4) return py::none();
-    py::array out = new_array<T>(size[0], Index{4});
-    T* to = static_cast<T*>(out.mutable_data());
-    for (Index i = 0; i < size[0]; ++i) {
-      for (int axis = 0; axis < 2; ++axis) {
-        const T* from = data + i * stride[0] + axis * stride[1];
-        const T a = from[0], b = from[2 * stride[1]];
-        const T low = source == 2 ? a - b / 2 : a;
-        const T high = source == 0 ? b : source == 1 ? a + b : a + b / 2;
-        to[4 * i + axis] = target == 2 ? (low + high) / 2 : low;
-        to[4 * i + axis + 2] = target == 0 ? high : high - low;
-      }
+    if (!holds<T>(boxes, 2)) return std::nullopt;
+    const auto given = batch_of<T, 3>(boxes, false);
+    const Index count = given.size[1];
+    if (given.size[2] != kRotatedFields || count == 0 || count > kMaxBoxes) return std::nullopt;
+    return {
+        {values_as<double>(scratch, given), {1, count, kRotatedFields}, {0, kRotatedFields, 1}}};
+  };
+  if (const auto floats = with_float_type_of(boxes, 2, read)) return floats;
+  return holds<int32_t>(boxes, 2) ? read(int32_t{}) : read(int64_t{});
+}
+
+// As try_nms, for "cxcywhr".
+py::object try_rotated_box_iou(py::handle boxes1, py::handle boxes2, int threads) {
+  Scratch scratch;
+  const auto first = rotated_boxes(scratch, boxes1), second = rotated_boxes(scratch, boxes2);
+  if (!first || !second) return py::none();
+  const auto run = [&](auto zero) -> py::object {
+    using T = decltype(zero);
+    py::array out = new_array<T>(first->size[1], second->size[1]);
+    without_gil(static_cast<const Kernels<T>&>(active_instruction_set()).rotated_box_iou,
+                RotatedIouProblem<T>{static_cast<T*>(out.mutable_data()), *first, *second,
+                                     Metric::kIou, false, threads});
+    return out;
+  };
+  return holds<double>(boxes1, 2) || holds<double>(boxes2, 2) ? run(double{}) : run(float{});
+}
+
+// As try_nms, between two different formats that are both upright or both rotated.
+py::object try_box_convert(py::handle boxes, int source, int target, int /*threads*/) {
+  const Format from = Format(source), to = Format(target);
+  const bool rotated = from >= Format::kXywhr;
+  if (from == to || rotated != (to >= Format::kXywhr)) return py::none();
+  return with_batch<3>(boxes, [&](const auto& given, bool batched) -> py::object {
+    using Given = std::remove_pointer_t<decltype(given.data)>;
+    using T = std::conditional_t<kIsHalf<Given>, float, Given>;
+    // The result is a NumPy array, and NumPy has no bfloat16.
+    if (kIsBfloat<Given> || given.size[2] != fields_of(from)) return py::none();
+    py::array out = batched ? new_array<Given>(given.size[0], given.size[1], fields_of(to))
+                            : new_array<Given>(given.size[1], fields_of(to));
+    Scratch scratch;
+    const Index count = given.size[0] * given.size[1];
+    const T* values = values_as<T>(scratch, given);
+    T* converted =
+        kIsHalf<Given> ? scratch.take<T>(out.size()) : static_cast<T*>(out.mutable_data());
+    (rotated ? convert_rotated<T> : convert_upright<T>)(converted, values, count, from, to);
+    if constexpr (kIsHalf<Given>) {
+      active_instruction_set().narrow_half(static_cast<int16_t*>(out.mutable_data()), converted,
+                                           out.size(), kIsBfloat<Given>);
     }
     return out;
   });
@@ -319,6 +348,7 @@ void bind_boxes(py::module_& module) {
   module.def("padded_nms", padded_nms);
   module.def("soft_nms", soft_nms);
   module.def("try_box_iou", try_box_iou);
+  module.def("try_rotated_box_iou", try_rotated_box_iou);
   module.def("try_box_convert", try_box_convert);
   module.def("box_iou", box_iou);
   module.def("box_iou_grad", box_iou_grad);

@@ -1,18 +1,8 @@
+#include "bindings/conv.h"
+
 #include <algorithm>
 
-#include "bindings/arrays.h"
-
 namespace facedet {
-
-// NumPy has no such type.
-template <>
-bool holds<Bfloat16>(py::handle object, int rank) {
-  constexpr int kCpu = 1, kBfloatCode = 4;
-  const DlpackTensor* tensor = dlpack_tensor(object);
-  return tensor && tensor->device_type == kCpu && tensor->rank == rank && tensor->strides &&
-         tensor->type_code == kBfloatCode && tensor->type_bits == 16 && tensor->type_lanes == 1;
-}
-
 namespace {
 
 // From (stride, origin, dilation, table or None).
@@ -31,12 +21,9 @@ Axis axis_of(const py::tuple& given, Index taps, Index outputs) {
 template <class T>
 View<T, 5> grouped_weight(py::handle weight, Index channels) {
   if (!holds<T>(weight, 4)) return view_of<T, 5>(weight);
-  const auto [data, size, stride] = view_of<T, 4>(weight);
-  require(size[1] > 0 && channels >= size[1]);
-  const Index groups = channels / size[1], outputs = size[0] / groups;
-  return {data,
-          {groups, outputs, size[1], size[2], size[3]},
-          {outputs * stride[0], stride[0], stride[1], stride[2], stride[3]}};
+  const auto view = view_of<T, 4>(weight);
+  require(view.size[1] > 0 && channels >= view.size[1]);
+  return by_group(view, channels / view.size[1]);
 }
 
 template <class T>
@@ -104,9 +91,6 @@ void conv2d_half(py::handle out, py::handle input, py::handle weight, py::handle
                  const py::tuple& rows, const py::tuple& columns, int activation, int algorithm,
                  int threads, bool is_bfloat) {
   HalfConvProblem problem{view_of<int16_t, 4>(out), view_of<int16_t, 4>(input), is_bfloat, {}};
-  const auto sized_as = [](const Image<int16_t>& half) {
-    return Image<float>{nullptr, {half.size[0], half.size[1], half.size[2], half.size[3]}, {}};
-  };
   problem.rest = conv_problem(sized_as(problem.output), sized_as(problem.input), weight, rows,
                               columns, threads);
   require(!problem.rest.rows.table);
@@ -147,16 +131,40 @@ bool try_conv2d_weight_grad_bfloat16(py::handle out, py::handle input, py::handl
       weight_grad_problem<Bfloat16>(out, input, grad_output, rows, columns, algorithm, threads));
 }
 
+template <class T>
+ConvProblem<T> input_grad_problem(py::handle out, py::handle grad_output, py::handle weight,
+                                  const py::tuple& rows, const py::tuple& columns, int threads) {
+  const ConvProblem<T> problem = conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(out),
+                                                 weight, rows, columns, threads);
+  require(has_elements(problem.input) && !problem.rows.table && problem.rows.dilation > 0 &&
+          problem.columns.dilation > 0);
+  return problem;
+}
+
 bool try_depthwise_input_grad(py::handle out, py::handle grad_output, py::handle weight,
                               const py::tuple& rows, const py::tuple& columns, int threads) {
   const auto run = [&](auto zero, auto kernel) {
     using T = decltype(zero);
-    return without_gil(kernel, conv_problem<T>(view_of<T, 4>(grad_output), view_of<T, 4>(out),
-                                               weight, rows, columns, threads));
+    return without_gil(kernel,
+                       input_grad_problem<T>(out, grad_output, weight, rows, columns, threads));
   };
   const InstructionSet& kernels = active_instruction_set();
   if (holds<float>(out, 4)) return run(float{}, kernels.depthwise_input_grad);
   return holds<Bfloat16>(out, 4) && run(Bfloat16{}, kernels.depthwise_input_grad_bfloat16);
+}
+
+bool try_stem_input_grad(py::handle out, py::handle grad_output, py::handle weight,
+                         const py::tuple& rows, const py::tuple& columns, int threads) {
+  const auto run = [&](auto zero, auto kernel) {
+    using T = decltype(zero);
+    return without_gil(kernel,
+                       input_grad_problem<T>(out, grad_output, weight, rows, columns, threads));
+  };
+  if (holds<Bfloat16>(out, 4)) {
+    return run(Bfloat16{}, active_instruction_set().stem_input_grad_bfloat16);
+  }
+  return with_kernels_for(
+      out, 4, [&](auto zero, const auto& kernels) { return run(zero, kernels.stem_input_grad); });
 }
 
 template <class T>
@@ -172,18 +180,15 @@ ColumnsProblem<T> columns_problem(py::handle patches, py::handle image, const py
 
 void im2col(py::handle out, py::handle input, const py::tuple& rows, const py::tuple& columns,
             int threads) {
-  with_kernels_for(input, 4, [&](auto zero, const auto& kernels) {
-    without_gil(kernels.im2col,
-                columns_problem<decltype(zero)>(out, input, rows, columns, threads));
+  with_float_type_of(input, 4, [&](auto zero) {
+    run_im2col(columns_problem<decltype(zero)>(out, input, rows, columns, threads));
   });
 }
 
 void col2im(py::handle out, py::handle patches, const py::tuple& rows, const py::tuple& columns,
             int threads) {
-  with_kernels_for(out, 4, [&](auto zero, const auto& kernels) {
-    const auto problem = columns_problem<decltype(zero)>(patches, out, rows, columns, threads);
-
-    without_gil(kernels.col2im, problem);
+  with_float_type_of(out, 4, [&](auto zero) {
+    run_col2im(columns_problem<decltype(zero)>(patches, out, rows, columns, threads));
   });
 }
 
@@ -215,6 +220,7 @@ void bind_conv(py::module_& module) {
   module.def("try_conv2d_bfloat16", try_conv2d_bfloat16);
   module.def("try_conv2d_weight_grad_bfloat16", try_conv2d_weight_grad_bfloat16);
   module.def("try_depthwise_input_grad", try_depthwise_input_grad);
+  module.def("try_stem_input_grad", try_stem_input_grad);
   module.def("im2col", im2col);
   module.def("col2im", col2im);
   module.def("pool2d", pool2d);

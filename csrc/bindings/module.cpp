@@ -7,6 +7,7 @@ PYBIND11_MODULE(_core, module) {
   bind_tensors(module);
   bind_boxes(module);
   bind_conv(module);
+  bind_plain_conv(module);
   bind_layers(module);
   bind_image_network(module);
   bind_tensor_network(module);

@@ -29,20 +29,6 @@ const ExchangeApi* exchange_api(py::handle torch) {
   return api->major_version == 1 && api->describe ? api : nullptr;
 }
 
-// As torch.to_dlpack, in a third of the time. The capsule does not keep the tensor alive.
-py::object borrowed_capsule(py::handle torch, py::handle tensor) {
-  static const ExchangeApi* const api = exchange_api(torch);
-  if (!api) {
-    return py::reinterpret_steal<py::object>(
-        PyObject_CallMethod(torch.ptr(), "to_dlpack", "(O)", tensor.ptr()));
-  }
-  auto description = std::make_unique<DlpackTensor>();
-  if (api->describe(tensor.ptr(), description.get()) != 0) return {};
-  const auto destroy = [](PyObject* capsule) { delete dlpack_tensor(capsule); };
-  return py::reinterpret_steal<py::object>(
-      PyCapsule_New(description.release(), "dltensor", destroy));
-}
-
 bool lies_within(const DlpackTensor& tensor, uint64_t start, uint64_t bytes) {
   unsigned __int128 last = 0;  // huge strides would wrap 64 bits around
   for (int dim = 0; dim < tensor.rank; ++dim) {
@@ -75,17 +61,35 @@ py::object readable_buffer(py::handle torch, py::handle tensor) {
   return !PyErr_Occurred() && lies_within(*layout, address, size) ? capsule : py::object();
 }
 
+// As readable_buffer, but only for a tensor of no subclass that autograd need not see.
+py::object plain_buffer(py::handle torch, py::handle tensor) {
+  static const py::handle requires_grad = PyUnicode_InternFromString("requires_grad"),
+                          is_grad_enabled = PyUnicode_InternFromString("is_grad_enabled");
+  static const py::handle tensor_type = py::object(torch.attr("Tensor")).release(),
+                          parameter_type = py::getattr(py::getattr(torch, "nn", py::none()),
+                                                       "Parameter", py::none())
+                                               .release();
+  const py::handle type = py::type::handle_of(tensor);
+  if (!type.is(tensor_type) && !type.is(parameter_type)) return {};
+  const auto wants =
+      py::reinterpret_steal<py::object>(PyObject_GetAttr(tensor.ptr(), requires_grad.ptr()));
+  if (!wants) return {};
+  if (wants.ptr() != Py_False && call_method(torch, is_grad_enabled).ptr() != Py_False) return {};
+  return readable_buffer(torch, tensor);
+}
+
 // (torch, a tuple of its tensors and Nones) -> their capsules, or None unless all can be
 // read. pybind11's argument handling would take as long as the work.
-PyObject* readable_buffers(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
+template <py::object (*buffer_of)(py::handle torch, py::handle tensor)>
+PyObject* buffers_of(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   if (count != 2 || !PyTuple_Check(arguments[1])) {
-    return PyErr_Format(PyExc_TypeError, "readable_buffers takes torch and a tuple");
+    return PyErr_Format(PyExc_TypeError, "the arguments must be torch and a tuple");
   }
   const Py_ssize_t size = PyTuple_GET_SIZE(arguments[1]);
   auto buffers = py::reinterpret_steal<py::object>(PyTuple_New(size));
   for (Py_ssize_t i = 0; buffers && i < size; ++i) {
     const py::handle tensor = PyTuple_GET_ITEM(arguments[1], i);
-    py::object buffer = tensor.is_none() ? py::none() : readable_buffer(arguments[0], tensor);
+    py::object buffer = tensor.is_none() ? py::none() : buffer_of(arguments[0], tensor);
     if (!buffer) {
       // torch raises for a tensor without memory. An interrupt is no such answer.
       if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
@@ -99,10 +103,26 @@ PyObject* readable_buffers(PyObject*, PyObject* const* arguments, Py_ssize_t cou
 
 }  // namespace
 
+py::object borrowed_capsule(py::handle torch, py::handle tensor) {
+  static const ExchangeApi* const api = exchange_api(torch);
+  if (!api) {
+    return py::reinterpret_steal<py::object>(
+        PyObject_CallMethod(torch.ptr(), "to_dlpack", "(O)", tensor.ptr()));
+  }
+  auto description = std::make_unique<DlpackTensor>();
+  if (api->describe(tensor.ptr(), description.get()) != 0) return {};
+  const auto destroy = [](PyObject* capsule) { delete dlpack_tensor(capsule); };
+  return py::reinterpret_steal<py::object>(
+      PyCapsule_New(description.release(), "dltensor", destroy));
+}
+
 void bind_tensors(py::module_& module) {
+  const auto fast_call = [](auto function) {
+    return reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function));
+  };
   static PyMethodDef methods[] = {
-      {"readable_buffers", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(readable_buffers)),
-       METH_FASTCALL, nullptr},
+      {"readable_buffers", fast_call(buffers_of<readable_buffer>), METH_FASTCALL, nullptr},
+      {"plain_buffers", fast_call(buffers_of<plain_buffer>), METH_FASTCALL, nullptr},
       {}};
   if (PyModule_AddFunctions(module.ptr(), methods) != 0) throw py::error_already_set();
 }

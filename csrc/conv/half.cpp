@@ -1,5 +1,5 @@
-// Convolution of float16 and bfloat16 images. Each band of rows is widened, convolved in float32
-// and narrowed while it is in the cache.
+// The float32 kernels on float16 and bfloat16 images. Each part is widened, computed and narrowed
+// while it is in the cache.
 #include "conv/dense_image.h"
 #include "conv/tiling.h"
 #include "kernel_table.h"
@@ -147,7 +147,49 @@ void convolve(const HalfConvProblem& problem) {
   });
 }
 
+template <class Format>
+void fold(const ColumnsProblem<int16_t>& problem) {
+  const Index* size = problem.patches.size;
+  const Index images = size[0], channels = size[1], plane = size[2] * size[3] * size[4] * size[5];
+  const int threads = threads_worth(problem.threads, images * channels * plane / 2.0);
+  const Index parts =
+      min(max(ceil_div(channels * plane, kBandFloats), ceil_div(threads, images)), channels);
+  parallel_tasks(threads, images * parts, [&](Index task) {
+    const Index nth = task / parts;
+    const Range some = part_of(channels, parts, task % parts);
+    const Image<int16_t> image =
+        slice(slice(problem.image, kBatch, nth, 1), kChannel, some.first, some.count);
+    Scratch scratch;
+    ColumnsProblem<float> wide{with_data(problem.patches, scratch.take<float>(some.count * plane)),
+                               floats_like(scratch, image), problem.rows, problem.columns, 1};
+    wide.patches.size[0] = 1;
+    wide.patches.size[1] = some.count;
+    const int16_t* patches = problem.patches.data + (nth * channels + some.first) * plane;
+    convert_run<Format>(wide.patches.data, 1, patches, 1, some.count * plane);
+    col2im(wide);
+    convert<Format>(image, wide.image);
+  });
+}
+
+template <class To, class From>
+void convert_array(To* to, const From* from, Index count, bool is_bfloat) {
+  is_bfloat ? convert_run<Bfloat16Format>(to, 1, from, 1, count)
+            : convert_run<Float16Format>(to, 1, from, 1, count);
+}
+
 }  // namespace
+
+void widen_half(float* to, const int16_t* from, Index count, bool is_bfloat) {
+  convert_array(to, from, count, is_bfloat);
+}
+
+void narrow_half(int16_t* to, const float* from, Index count, bool is_bfloat) {
+  convert_array(to, from, count, is_bfloat);
+}
+
+void col2im_half(const ColumnsProblem<int16_t>& problem, bool is_bfloat) {
+  is_bfloat ? fold<Bfloat16Format>(problem) : fold<Float16Format>(problem);
+}
 
 void conv2d_half(const HalfConvProblem& problem) {
   problem.is_bfloat ? convolve<Bfloat16Format>(problem) : convolve<Float16Format>(problem);

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from facedet_fast._core import try_col2im, try_im2col
 from facedet_fast.ops.arrays import Array, ArrayT, without_subclass
 from facedet_fast.ops.backends import Backend, check_backend
 from facedet_fast.ops.checks import Pair, check_arrays, check_floats, pair
 from facedet_fast.ops.compute.columns import Col2imPlan, Im2colPlan, window_grid
 from facedet_fast.ops.dispatch import call_planned
+from facedet_fast.ops.fast_path import try_images
 from facedet_fast.ops.geometry import batch_of
 
 
@@ -37,6 +39,10 @@ def im2col(
         >>> im2col(np.arange(6.0).reshape(1, 2, 3), 2).T.tolist()
         [[0.0, 1.0, 3.0, 4.0], [1.0, 2.0, 4.0, 5.0]]
     """
+    if backend in (None, "cpu"):
+        result = try_images(try_im2col, (input,), kernel_size, dilation, padding, stride)
+        if result is not None:
+            return result
     return call_planned(_im2col_plan, (input,), (kernel_size, dilation, padding, stride, backend))
 
 
@@ -69,8 +75,12 @@ def col2im(
         >>> col2im(np.ones((4, 2)), (2, 3), 2).tolist()
         [[[1.0, 2.0, 1.0], [1.0, 2.0, 1.0]]]
     """
-    options = output_size, kernel_size, dilation, padding, stride, backend
-    return call_planned(_col2im_plan, (input,), options)
+    options = output_size, kernel_size, dilation, padding, stride
+    if backend in (None, "cpu"):
+        result = try_images(try_col2im, (input,), *options)
+        if result is not None:
+            return result
+    return call_planned(_col2im_plan, (input,), (*options, backend))
 
 
 def _im2col_plan(input: Array, *options: Any) -> Im2colPlan:

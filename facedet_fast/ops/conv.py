@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from typing import Literal
 
+from facedet_fast._core import try_conv2d
 from facedet_fast.ops.arrays import Array, ArrayT
 from facedet_fast.ops.backends import Backend, check_backend
 from facedet_fast.ops.backends.cpu import ACTIVATIONS, ALGORITHMS
@@ -19,6 +20,7 @@ from facedet_fast.ops.checks import (
 )
 from facedet_fast.ops.compute.conv import ConvPlan
 from facedet_fast.ops.dispatch import call_planned
+from facedet_fast.ops.fast_path import try_images
 from facedet_fast.ops.geometry import batch_of, padding_sides
 
 Algorithm = Literal["auto", "im2col", "winograd"]
@@ -65,8 +67,14 @@ def conv2d_unfold(
         >>> conv2d_unfold(image, weight, padding=1, stride=2)[0, 0].tolist()
         [[1.0, 2.0], [2.0, 4.0]]
     """
+    arrays = _autocast((input, weight, bias))
+    if backend in (None, "cpu") and activation in ACTIVATIONS and algorithm in ALGORITHMS:
+        function, method = ACTIVATIONS.index(activation), ALGORITHMS.index(algorithm)
+        result = try_images(try_conv2d, arrays, stride, padding, dilation, groups, function, method)
+        if result is not None:
+            return result
     options = stride, padding, dilation, groups, activation, algorithm, backend
-    return call_planned(_checked_plan, _autocast(input, weight, bias), options)
+    return call_planned(_checked_plan, arrays, options)
 
 
 def _checked_plan(
@@ -110,20 +118,21 @@ def _check_channels(channels: int, weight_shape: Sequence[int], groups: int) -> 
         )
 
 
-def _autocast(*arrays: Array) -> tuple[Array, ...]:
+def _autocast(arrays: tuple[Array, ...]) -> tuple[Array, ...]:
     """As autocast does for `F.conv2d`: every float but float64 takes the lower precision."""
-    if not hasattr(arrays[0], "is_cuda"):
+    is_cuda = getattr(arrays[0], "is_cuda", None)
+    if is_cuda is None:
         return arrays
-    torch = sys.modules["torch"]
-    device = "cuda" if arrays[0].is_cuda else "cpu"
+    torch, device = sys.modules["torch"], "cuda" if is_cuda else "cpu"
     if not torch.is_autocast_enabled(device):
         return arrays
     dtype = torch.get_autocast_dtype(device)
+    return tuple(map(_lowered, ("input", "weight", "bias"), arrays, (dtype,) * 3))
 
-    def lowered(name: str, array: Array) -> Array:
-        if not (torch.is_tensor(array) and array.is_floating_point() and array.itemsize < 8):
-            return array
-        check_tensor(name, array)  # torch's cast would read memory that is missing
-        return array.to(dtype)
 
-    return tuple(map(lowered, ("input", "weight", "bias"), arrays))
+def _lowered(name: str, array: Array, dtype: object) -> Array:
+    is_float = sys.modules["torch"].is_tensor(array) and array.is_floating_point()
+    if not (is_float and array.itemsize < 8):
+        return array
+    check_tensor(name, array)  # torch's cast would read memory that is missing
+    return array.to(dtype)

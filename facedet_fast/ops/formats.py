@@ -20,8 +20,8 @@ from facedet_fast.ops.checks import check_arrays, check_choice
 from facedet_fast.ops.fast_path import try_tensors
 from facedet_fast.ops.rotated_formats import convert_rotated
 
-# In the order that the compiled core numbers them.
 _UPRIGHT = ("xyxy", "xywh", "cxcywh")
+# In the order that the compiled core numbers them.
 _FIELDS = {"xyxy": 4, "xywh": 4, "cxcywh": 4, "xywhr": 5, "cxcywhr": 5, "xyxyxyxy": 8}
 _FORMATS = tuple(_FIELDS)
 _RANKS = {"N": range(2, 3), "B,N": range(3, 4), "...,N": range(2, 65), "...": range(1, 65)}
@@ -49,7 +49,7 @@ def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = 
         >>> box_convert(np.array([[10, 10, 30, 50]]), "xyxy", "xywh").tolist()
         [[10, 10, 20, 40]]
     """
-    if backend is None and in_fmt in _UPRIGHT and out_fmt in _UPRIGHT:
+    if backend is None and in_fmt in _FORMATS and out_fmt in _FORMATS:
         converted = _try_convert(boxes, in_fmt, out_fmt)
         if converted is not None:
             return converted
@@ -71,6 +71,8 @@ def box_convert(boxes: ArrayT, in_fmt: str, out_fmt: str, *, backend: Backend = 
             plain = cast(plain, "float32")
         elif dtype not in ("int32", "int64"):
             plain = cast(plain, "int32" if plain.itemsize < 4 else "int64")
+    elif in_fmt != out_fmt and plain.itemsize == 2:  # so that each result is rounded once
+        return cast(_convert(cast(plain, "float32"), in_fmt, out_fmt), dtype)
     return _convert(plain, in_fmt, out_fmt)
 
 
@@ -136,14 +138,13 @@ def _unwrap(name: str, boxes: Array, fmt: str, is_default: bool) -> tuple[Array,
 def _to_rotated(boxes: Array, source: str, target: str) -> Array:
     if source in _UPRIGHT:
         boxes, source = _convert(boxes, source, "cxcywh"), "cxcywh"
-    return convert_rotated(boxes, source, target)
+    converted = _try_convert(boxes, source, target)
+    return convert_rotated(boxes, source, target) if converted is None else converted
 
 
 def _try_convert(boxes: Array, source: str, target: str) -> Array:
-    """Among upright formats, in the compiled core. None if it declines."""
-    if source == target or getattr(boxes, "ndim", None) != 2:
-        return None
-    formats = _UPRIGHT.index(source), _UPRIGHT.index(target)
+    """In the compiled core. None if it declines."""
+    formats = _FORMATS.index(source), _FORMATS.index(target)
     if type(boxes) is np.ndarray:
         return try_box_convert(boxes, *formats, 1)
     return try_tensors(try_box_convert, (boxes,), *formats)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from facedet_fast._core import try_box_iou
+from facedet_fast._core import try_box_iou, try_rotated_box_iou
 from facedet_fast.ops.arrays import (
     Array,
     ArrayT,
@@ -67,14 +67,15 @@ def box_iou(
     if (
         out is None
         and not aligned
-        and fmt == "xyxy"
+        and fmt in ("xyxy", "cxcywhr")
         and metric == "iou"
         and backend in (None, "cpu")
     ):
+        kernel = try_box_iou if fmt == "xyxy" else try_rotated_box_iou
         if type(boxes1) is type(boxes2) is np.ndarray:
-            result: Array = try_box_iou(boxes1, boxes2, get_num_threads())
+            result: Array = kernel(boxes1, boxes2, get_num_threads())
         else:
-            result = try_tensors(try_box_iou, (boxes1, boxes2))
+            result = try_tensors(kernel, (boxes1, boxes2))
         if result is not None:
             return result
     check_choice("metric", metric, compute.METRICS)

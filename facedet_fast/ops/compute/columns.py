@@ -6,10 +6,11 @@ from typing import Any
 from facedet_fast import _core
 from facedet_fast.ops.arrays import Array, contiguous, empty
 from facedet_fast.ops.backends import choose_backend, run_reference
-from facedet_fast.ops.backends.cpu import fill
+from facedet_fast.ops.backends.cpu import as_buffer
 from facedet_fast.ops.backends.gpu import kernel_module
-from facedet_fast.ops.geometry import Axis, axes, output_sides
+from facedet_fast.ops.geometry import axes, output_sides
 from facedet_fast.ops.plan_cache import cached_plan
+from facedet_fast.ops.runtime import get_num_threads
 
 
 def im2col(input: Array, *options: Any) -> Array:
@@ -53,7 +54,7 @@ class Im2colPlan:
             return out
         patches = out.reshape(*self._patches)
         if backend == "cpu":
-            fill(_core.im2col, patches, (input,), *self._axes)
+            _core.im2col(as_buffer(patches), as_buffer(input), *self._axes, get_num_threads())
         else:
             kernel_module("columns").im2col(patches, input, *self._axes)
         return out
@@ -78,17 +79,14 @@ class Col2imPlan:
             return run_reference("col2im", input, *self.options[:-1])
         backend = choose_backend("col2im", input, self.backend)
         out = empty(input, self.shape)
-        if 0 not in self.shape:
-            fold_patches(backend, out, contiguous(input).reshape(*self._patches), *self._axes)
+        if 0 in self.shape:
+            return out
+        patches = contiguous(input).reshape(*self._patches)
+        if backend == "cpu":
+            _core.col2im(as_buffer(out), as_buffer(patches), *self._axes, get_num_threads())
+        else:
+            kernel_module("columns").col2im(out, patches, *self._axes)
         return out
-
-
-def fold_patches(backend: str, out: Array, patches: Array, rows: Axis, columns: Axis) -> None:
-    """Sum contiguous [B,C,KH,KW,OH,OW] patches into the [B,C,H,W] `out`."""
-    if backend == "cpu":
-        fill(_core.col2im, out, (patches,), rows, columns)
-    else:
-        kernel_module("columns").col2im(out, patches, rows, columns)
 
 
 def window_grid(

@@ -52,7 +52,6 @@ class ConvPlan:
         self._shape = input.shape[0], weight.shape[0], *sides
         self._channels_last = is_channels_last(input) or is_channels_last(weight)
         self._kernel: Callable[..., None] | None = None  # a fake tensor's device may have none
-        self._native_options = _native_options(*self._kernel_options)
 
     def run(self, input: Array, weight: Array, bias: Array | None) -> Array:
         if self.backend == "reference":
@@ -64,11 +63,7 @@ class ConvPlan:
         if not self._shape[0]:
             return out
         bias = None if bias is None else contiguous(bias)
-        if self._kernel is _conv2d_cpu and input.itemsize > 2:  # spares a tiny call some Python
-            buffers = as_buffer(out), as_buffer(input), as_buffer(weight), as_buffer(bias)
-            _core.conv2d(*buffers, *self._native_options, get_num_threads())
-        else:
-            self._kernel(out, input, weight, bias, *self._kernel_options)
+        self._kernel(out, input, weight, bias, *self._kernel_options)
         return out
 
     def empty_output(self, like: Array) -> Array:
@@ -88,13 +83,6 @@ def grouped(weight: Array, input: Array) -> Array:
     return weight if weight.ndim == 5 else by_group(weight, input.shape[1] // weight.shape[1])
 
 
-def _native_options(
-    rows: Axis, columns: Axis, activation: str | None, algorithm: str
-) -> tuple[Axis, Axis, int, int]:
-    method = ALGORITHMS.index("im2col" if algorithm == "precise" else algorithm)
-    return rows, columns, ACTIVATIONS.index(activation), method
-
-
 def _conv2d_cpu(
     out: Array,
     input: Array,
@@ -108,7 +96,8 @@ def _conv2d_cpu(
     if rows.table is not None:
         rows = rows._replace(table=as_buffer(rows.table))
         columns = columns._replace(table=as_buffer(columns.table))
-    options = *_native_options(rows, columns, activation, algorithm), get_num_threads()
+    method = ALGORITHMS.index("im2col" if algorithm == "precise" else algorithm)
+    options = rows, columns, ACTIVATIONS.index(activation), method, get_num_threads()
     if input.itemsize > 2:
         _core.conv2d(as_buffer(out), as_buffer(input), as_buffer(weight), as_buffer(bias), *options)
         return

@@ -4,18 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from facedet_fast import _core
-from facedet_fast.ops.arrays import (
-    Array,
-    cast,
-    dtype_name,
-    empty_image,
-    is_channels_last,
-    working_dtype,
-)
+from facedet_fast.ops.arrays import Array, cast, dtype_name, empty_image, is_channels_last
 from facedet_fast.ops.backends import choose_backend
 from facedet_fast.ops.backends.cpu import ALGORITHMS, as_buffer, fill
 from facedet_fast.ops.backends.gpu import kernel_module
-from facedet_fast.ops.compute.columns import fold_patches
 from facedet_fast.ops.compute.conv import conv2d_kernel, grouped
 from facedet_fast.ops.geometry import Axis, axes, by_group
 from facedet_fast.ops.runtime import get_num_threads
@@ -40,19 +32,22 @@ def conv2d_input_grad(
         return empty_like(input)
     backend = choose_backend("conv2d_unfold", input, backend)
     rows, columns = axes(stride, padding, dilation)
-    _, channels, tap_rows, tap_columns = weight.shape
-    column_count = channels * tap_rows * tap_columns * math.prod(grad_output.shape[2:])
-    per_image = column_count * max(input.itemsize, 4)
-    can_fold = input.itemsize > 2 or backend == "cpu"
-    if groups == 1 and channels < 8 and can_fold and per_image <= _COLUMN_BYTES:
-        return _fold_columns(
-            backend, grad_output, input, weight, rows, columns, _COLUMN_BYTES // per_image
-        )
+    channels = weight.shape[1]
+    is_stem = groups == 1 and channels < 8
+    if is_stem and backend == "cpu" and dtype_name(input) == "float16":
+        wide = [cast(array, "float32") for array in (grad_output, input, weight)]
+        options = stride, padding, dilation, groups, algorithm, backend
+        return cast(conv2d_input_grad(*wide, *options), "float16")
     out = empty_like(input)
-    if backend == "cpu" and channels == 1:
+    if backend == "cpu":
         buffers = as_buffer(out), as_buffer(grad_output), as_buffer(weight)
-        if _core.try_depthwise_input_grad(*buffers, rows, columns, get_num_threads()):
+        arguments = *buffers, rows, columns, get_num_threads()
+        if is_stem and _core.try_stem_input_grad(*arguments):
             return out
+        if channels == 1 and _core.try_depthwise_input_grad(*arguments):
+            return out
+    elif is_stem and _try_fold_columns(out, grad_output, weight, rows, columns):
+        return out
     transposed = by_group(weight, groups).swapaxes(1, 2)
     row_phases = list(_phases(rows, weight.shape[2], input.shape[2]))
     column_phases = list(_phases(columns, weight.shape[3], input.shape[3]))
@@ -113,35 +108,27 @@ def _weight_grad_cpu(
     fill(_core.conv2d_weight_grad, out, (input, grad_output), *options)
 
 
-def _fold_columns(
-    backend: str,
-    grad_output: Array,
-    input: Array,
-    weight: Array,
-    rows: Axis,
-    columns: Axis,
-    images_at_once: int,
-) -> Array:
-    """A stem's few channels would leave most lanes idle. Its channels times its taps do not."""
+def _try_fold_columns(
+    out: Array, grad_output: Array, weight: Array, rows: Axis, columns: Axis
+) -> bool:
+    """For Triton: a stem has too few channels to fill the lanes, but enough channels times taps."""
+    column_count = math.prod(weight.shape[1:]) * math.prod(grad_output.shape[2:])
+    images_at_once = _COLUMN_BYTES // (column_count * out.itemsize)
     # Columns in half precision would round each sum twice.
-    dtype = working_dtype(input)
-    filters = cast(weight, dtype).reshape(weight.shape[0], -1, 1, 1).transpose(0, 1)
-    out, batch = empty_like(input), input.shape[0]
-    for first in range(0, batch, images_at_once):
+    if out.itemsize <= 2 or not images_at_once:
+        return False
+    filters = weight.reshape(weight.shape[0], -1, 1, 1).transpose(0, 1)
+    convolve, fold = conv2d_kernel("triton"), kernel_module("columns").col2im
+    for first in range(0, len(out), images_at_once):
         some = slice(first, first + images_at_once)
         grads, images = (
-            (grad_output, out) if images_at_once >= batch else (grad_output[some], out[some])
+            (grad_output, out) if images_at_once >= len(out) else (grad_output[some], out[some])
         )
         count, _, *grid = grads.shape
         patches = filters.new_empty((count, filters.shape[0], *grid))
-        conv2d_kernel(backend)(
-            patches, cast(grads, dtype), filters, None, _POINTWISE, _POINTWISE, None, "im2col"
-        )
-        sums = images if images.dtype == patches.dtype else patches.new_empty(images.shape)
-        fold_patches(backend, sums, patches.view(count, *weight.shape[1:], *grid), rows, columns)
-        if sums is not images:
-            images.copy_(sums)
-    return out
+        convolve(patches, grads, filters, None, _POINTWISE, _POINTWISE, None, "im2col")
+        fold(images, patches.view(count, *weight.shape[1:], *grid), rows, columns)
+    return True
 
 
 def _phases(axis: Axis, taps: int, size: int) -> Iterator[tuple[slice, slice, Axis]]:
