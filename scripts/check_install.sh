@@ -1,21 +1,42 @@
 #!/usr/bin/env bash
 # Installs the last commit as a wheel, an sdist and a git URL, with no nvcc, Triton or torchvision,
 # and runs the commands. Usage: check_install.sh NEW_DIR [pip's arguments for a CPU-only torch]
+# With REUSE_VENV=DIR, the dependencies and build tools are those of that environment, and so are
+# not checked against pyproject.toml. ccache is used if it is installed.
 set -euo pipefail
 checkout=$(realpath "$(dirname "$0")/..")
-mkdir "$1" && cd "$1" && shift
-python3 -m venv venv
+reused=${REUSE_VENV:+$(realpath "$REUSE_VENV")}
+mkdir "$1" "$1/tmp"
+cd "$1"
+shift
+"${reused:+$reused/bin/}python3" -m venv ${reused:+--without-pip} venv
 git clone --quiet "$checkout" source
 export PATH=$PWD/venv/bin:/usr/bin:/bin
 unset CUDACXX CUDA_PATH PYTHONPATH
-install() { pip install --quiet --no-compile "$@"; }
+if command -v ccache >/dev/null; then
+  # Each build is in another temporary folder, and ccache sees paths below this one as relative.
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$PWD TMPDIR=$PWD/tmp
+fi
+pip() { python -m pip "$@"; }
+install() { pip install --quiet --no-compile ${reused:+--no-build-isolation} "$@"; }
 fail() { echo "$0: $1" >&2 && exit 1; }
 package_files() { (cd "$package" && find . -type f ! -path '*/__pycache__/*' ! -name '_core.*.so' | sort); }
 
+if [[ $reused ]]; then
+  packages=(-c "import sysconfig; print(sysconfig.get_path('purelib'))")
+  {
+    "$reused/bin/python" "${packages[@]}"
+    echo "import sys; sys.modules.update(triton=None, torchvision=None)" # importing them now fails
+  } >"$(python "${packages[@]}")/reused.pth"
+  ln -s "$reused"/bin/{cmake,ninja} venv/bin
+fi
+
 install build
-python -m build --outdir dist source >build.log # the wheel is built from the sdist
-install dist/*.whl "$@"
-pip list --format=freeze | grep -iE '^(triton|torchvision)=' && fail "name a CPU-only torch"
+# The wheel is built from the sdist.
+python -m build ${reused:+--no-isolation} --outdir dist source >build.log
+install ${reused:+--no-deps --ignore-installed} dist/*.whl "$@"
+python -c "import sys, importlib.util as u; sys.exit(any(map(u.find_spec, sys.argv[1:])))" \
+  triton torchvision || fail "name a CPU-only torch"
 package=$(python -c "import facedet_fast; print(*facedet_fast.__path__)")
 git -C source ls-files facedet_fast kernels | sed -E '/^facedet_fast\/kernels$/d; s/^(facedet_fast\/)?/.\//' |
   sort >expected.txt

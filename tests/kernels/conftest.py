@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+pytest.importorskip("triton")  # it has wheels only for Linux
+
 
 @pytest.fixture
 def device():
