@@ -29,7 +29,8 @@ pybind11_add_module(_core NO_EXTRAS
   ${common_sources} csrc/dispatch.cpp csrc/scratch.cpp csrc/storage.cpp)
 target_link_libraries(_core PRIVATE common_options Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB box_sources CONFIGURE_DEPENDS csrc/boxes/*.cpp csrc/detector/*.cpp csrc/graph/*.cpp)
+file(GLOB box_sources CONFIGURE_DEPENDS
+  csrc/alignment/*.cpp csrc/boxes/*.cpp csrc/detector/*.cpp csrc/graph/*.cpp)
 file(GLOB conv_sources CONFIGURE_DEPENDS csrc/conv/*.cpp)
 # Box results must match torchvision's bit for bit; convolution wants every fused multiply-add.
 set_source_files_properties(${box_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)

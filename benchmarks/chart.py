@@ -23,7 +23,7 @@ def headline_ratios(times):
         layers = times[f"conv {layout}"].values()
         return geometric_mean(t["F.conv2d"] / t["ours"] for t in layers), "F.conv2d"
 
-    windows = times["windows"]["lab, five full-size passes"]
+    windows = times["windows"]["demo, five full-size passes"]
     return {
         "NMS, 12,005 clustered boxes": against_best(times["nms"]["12,005 clustered at 0.45"]),
         "12,005 windows": (

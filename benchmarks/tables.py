@@ -150,6 +150,17 @@ def detector_tables(times):
         (name, figure(time / 1e3)) for t in times["commands"].values() for name, time in t.items()
     ]
     yield table("Commands, from start to exit", ("Command", "ms"), rows)
+    rows = [
+        (case, figure(t["ours"] / 1e3), ratio(t, "OpenCV")) for case, t in times["folders"].items()
+    ]
+    headings = "Files", "Ours, ms", "Against an OpenCV script"
+    yield table("A folder of 12-megapixel photographs, from start to exit", headings, rows)
+    peers = "warpAffine", "fit and warpAffine", "fit, resize and warpAffine"
+    rows = [
+        (case, figure(t["ours"]), *(ratio(t, peer) for peer in peers))
+        for case, t in times["align_faces"].items()
+    ]
+    yield table("align_faces, against OpenCV", ("Faces", "Ours, us", *peers), rows)
 
 
 def inference_tables(times):

@@ -9,6 +9,10 @@
 #include "scratch.h"
 #include "storage.h"
 
+namespace facedet {
+struct CropProblem;
+}
+
 // Templates on T, which is float or double.
 #define FACEDET_FLOAT_KERNELS(KERNEL)                        \
   FACEDET_BOX_KERNELS(KERNEL)                                \
@@ -45,4 +49,5 @@
   /* Writes RGBX words [rows, columns]. */                                                     \
   KERNEL(void, resample, (const Pixels&, const Resampling&, uint32_t* to, int threads))        \
   /* Returns the faces, best first, in memory taken from the scratch. */                       \
-  KERNEL(Faces, find_faces, (const FacesProblem&, Scratch&))
+  KERNEL(Faces, find_faces, (const FacesProblem&, Scratch&))                                   \
+  KERNEL(void, cut_crops, (const CropProblem&))

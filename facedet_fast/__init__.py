@@ -7,7 +7,7 @@ examples assume `import numpy as np`, `import torch` and `from torch import nn`.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from facedet_fast.detections import Detections
+from facedet_fast.detections import Detections, Face
 from facedet_fast.ops.columns import col2im, im2col
 from facedet_fast.ops.conv import conv2d_unfold
 from facedet_fast.ops.formats import box_convert
@@ -29,6 +29,7 @@ from facedet_fast.ops.runtime import (
 )
 
 if TYPE_CHECKING:
+    from facedet_fast.alignment import align_faces
     from facedet_fast.detector import Detector
     from facedet_fast.inference import optimize_for_inference
     from facedet_fast.ops.modules import Conv2dUnfold, swap_convolutions
@@ -40,6 +41,8 @@ __all__ = [
     "Conv2dUnfold",
     "Detections",
     "Detector",
+    "Face",
+    "align_faces",
     "batched_nms",
     "box_convert",
     "box_iou",
@@ -69,6 +72,7 @@ __all__ = [
 _IMPORTED_ON_USE = {
     "Conv2dUnfold": ".ops.modules",
     "Detector": ".detector",
+    "align_faces": ".alignment",
     "optimize_for_inference": ".inference",
     "share_features": ".windows",
     "sliding_window_detect": ".windows",

@@ -77,4 +77,10 @@ for origin in dist/*.tar.gz "git+file://$PWD/source"; do
   package_files | diff expected.txt -
   (cd "$(mktemp -d -p .)" && facedet-fast demo)
 done
+
+echo "== The small install"
+python3 -m venv small
+(cd source && ../small/bin/pip install --quiet --no-deps . -r requirements-detector.txt)
+small/bin/facedet-fast info
+small/bin/facedet-fast detect photos
 echo "Every install works"

@@ -15,7 +15,7 @@ _CHOSEN = (
     "mobilenet-depthwise",
 )
 LARGE_LAYERS = {f"{name} x 64": LAYERS[name]._replace(batch=64) for name in _CHOSEN}
-SMALL_LAYERS = {name: LAYERS[name] for name in (*_CHOSEN, "lab-one-window", "lab-256-windows")}
+SMALL_LAYERS = {name: LAYERS[name] for name in (*_CHOSEN, "demo-one-window", "demo-256-windows")}
 
 
 def detections(layout, count, device, seed):

@@ -21,6 +21,7 @@ void bind_layers(py::module_& module);
 void bind_image_network(py::module_& module);
 void bind_tensor_network(py::module_& module);
 void bind_detector(py::module_& module);
+void bind_alignment(py::module_& module);
 
 inline void require(bool condition) {
   if (!condition) throw py::value_error("an array passed to the compiled core has the wrong form");

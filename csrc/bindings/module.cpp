@@ -12,6 +12,7 @@ PYBIND11_MODULE(_core, module) {
   bind_image_network(module);
   bind_tensor_network(module);
   bind_detector(module);
+  bind_alignment(module);
 
   module.def("instruction_sets", [] {
     py::list names;

@@ -7,7 +7,7 @@ import json
 from contextlib import closing, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from facedet_fast.cli.listing import pictures_at
 from facedet_fast.cli.messages import Failures
@@ -41,6 +41,12 @@ def register(commands: argparse._SubParsersAction) -> None:
         help="the score that a face must exceed, 0 to 1 (default: that of the weights)",
     )
     add("--min-face", type=float, metavar="PIXELS", help="the smallest face height to look for")
+    add(
+        "--orientations",
+        choices=["upright", "any"],
+        default="upright",
+        help="any also finds sideways and upside-down faces (default: %(default)s)",
+    )
     add("--weights", help="a file written by `facedet-fast train`, or `window`")
     add("--device", default="cpu", help="cpu or cuda (default: %(default)s)")
     parser.set_defaults(run=run)
@@ -55,6 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
         device=arguments.device,
         threshold=arguments.threshold,
         min_face=arguments.min_face,
+        orientations=arguments.orientations,
     )
     threshold, drawings = detector.threshold, arguments.draw
     if arguments.log:
@@ -101,27 +108,29 @@ def _save_drawing(
 
 def _search(detector: Detector, threshold: float, draw: bool, path: Path) -> _Found | Exception:
     """Runs on a worker, and returns its error so that the other files go on."""
-    from facedet_fast.images import load_image, load_pixels
+    from facedet_fast.images import load_image
+    from facedet_fast.images.reducing import load_reduced
+    from facedet_fast.images.snapshots import snapshot
 
     try:
-        pixels = load_pixels(path)
+        # A drawing is at full size, for which the file may be read again. A pipe cannot be.
+        source: Any = snapshot(path) if draw and not path.is_file() else path
+        reduced = load_reduced(source, detector.reduction)
     except (OSError, ValueError) as error:
         return error
     try:
-        candidates = detector(pixels)
+        candidates = detector(reduced)
     except ValueError as error:
         return ValueError(f"{path}: {error}")
-    count = sum(score > threshold for score in candidates.scores.tolist())
-    landmarks = None if candidates.landmarks is None else candidates.landmarks[:count]
-    faces = Detections(candidates.boxes[:count], candidates.scores[:count], landmarks)
-    size = pixels.shape[1], pixels.shape[0]
+    faces = candidates[[score > threshold for score in candidates.scores.tolist()]]
+    size = reduced.placement.width, reduced.placement.height
     drawing: bytes | Exception | None = None
     if draw:
         from facedet_fast.reports.drawing import as_jpeg, draw_faces
 
-        picture = load_image(pixels)
-        del pixels  # a third copy of a large photograph would pass 1 GB
         try:
+            picture = load_image(reduced.pixels if reduced.placement.factor == 1 else source)
+            del reduced  # a third copy of a large photograph would pass 1 GB
             drawing = as_jpeg(draw_faces(picture, faces))
         except (OSError, ValueError) as error:
             drawing = error
@@ -137,6 +146,6 @@ def describe(name: Path | str, faces: Detections, drawn: Path | None) -> str:
     """Return the faces of one photograph as text for people."""
     heading = f"{name}: {len(faces)} {'face' if len(faces) == 1 else 'faces'}"
     lines = [printable(f"{heading}, drawn in {drawn}" if drawn else heading)]
-    for box, score in zip(faces.boxes.tolist(), faces.scores.tolist(), strict=True):
-        lines.append(f"  box {[round(value) for value in box]}  score {score:.2f}")
+    for face in faces:
+        lines.append(f"  box {[round(side) for side in face.box.tolist()]}  score {face.score:.2f}")
     return "\n".join(lines)

@@ -10,6 +10,11 @@ def report_error(error: Exception) -> None:
     message = str(error)
     if isinstance(error, OSError) and error.filename:
         message = f"{error.filename}: {error.strerror}"
+    elif isinstance(error, ModuleNotFoundError) and error.name:  # as in the small install
+        message = (
+            f"this needs {error.name.partition('.')[0]}, which is not installed; "
+            "install facedet_fast again, with its dependencies"
+        )
     print(f"facedet-fast: {printable(message)}", file=sys.stderr)
 
 

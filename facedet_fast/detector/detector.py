@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, get_args, overload
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, get_args, overload
+
+import numpy as np
+from PIL import Image
 
 from facedet_fast.detections import Detections
 from facedet_fast.detector.cpu_runner import CpuRunner
 from facedet_fast.detector.model import SingleStageModel, WindowModel
+from facedet_fast.detector.views import QUARTER_TURNS, SPEAKER_SHARE, at_full_size, merge_turns
 from facedet_fast.detector.weights import Weights, WeightsSource, model_of, read_weights
-from facedet_fast.detector.workers import map_in_order
+from facedet_fast.detector.workers import UntilError, map_in_order, map_while_reading
 from facedet_fast.graph.cpu import Precision, sum_bits_for
-from facedet_fast.images import MAX_PIXELS, ImageSource, is_tensor, read_repeated_pictures
+from facedet_fast.images import MAX_PIXELS, ImageSource, is_tensor, load_pixels
+from facedet_fast.images.opening import is_encoded
+from facedet_fast.images.reducing import Placement, Reduced, load_reduced
+from facedet_fast.images.snapshots import snapshot, unshared
 from facedet_fast.ops.runtime import get_instruction_set
 
 if TYPE_CHECKING:
     import torch
 
 Started = TypeVar("Started")
+Orientations = Literal["upright", "any"]
 
 
 class Runner(Protocol[Started]):
@@ -38,6 +50,14 @@ class Runner(Protocol[Started]):
         """Give each image's faces as NumPy arrays, in order, on the caller's thread."""
 
 
+class _Search(NamedTuple):
+    """How to make one image's faces from those of its views."""
+
+    turned_size: tuple[int, int] | None  # the width and height of what was turned four ways
+    placement: Placement | None  # if its decoder reduced it
+    device: torch.device | None  # if it is a tensor
+
+
 class Detector:
     """Finds faces. One detector can serve many threads, be pickled, and on the CPU survive a fork.
 
@@ -50,6 +70,7 @@ class Detector:
             own: 12, or 40 for a window model. Doubling it quarters the network's work.
         precision: "auto" is "int8" where the CPU has the instructions, "float16" on a GPU, and
             else "float32".
+        orientations: "any" also finds sideways and upside-down faces, in four times the time.
 
     Raises:
         FileNotFoundError: there is no such weights file.
@@ -70,11 +91,14 @@ class Detector:
         threshold: float | None = None,
         min_face: float | None = None,
         precision: Precision = "auto",
+        orientations: Orientations = "upright",
     ) -> None:
         if threshold is not None and not 0 <= threshold <= 1:
             raise ValueError(f"threshold must be between 0 and 1, got {threshold}")
         if precision not in get_args(Precision):
             raise ValueError(f"precision must be one of {get_args(Precision)}, got {precision!r}")
+        if orientations not in get_args(Orientations):
+            raise ValueError(f'orientations must be "upright" or "any", got {orientations!r}')
         self._weights = read_weights(weights)
         self._model = model_of(self._weights)
         lowest = self._model.smallest_face // 2
@@ -83,6 +107,7 @@ class Detector:
         self.device = str(device)
         self.threshold = self._model.threshold if threshold is None else threshold
         self.min_face = self._model.min_face if min_face is None else min_face
+        self.orientations = orientations
         self._precision = precision
         self._runners: dict[str, Runner] = {}
         self._runner()  # so that faulty weights are reported here
@@ -92,8 +117,13 @@ class Detector:
         """The arithmetic in use."""
         return self._runner().precision
 
+    @property
+    def reduction(self) -> float:
+        """The factor by which an image is shrunk before it is searched."""
+        return self.min_face / self._model.smallest_face
+
     @overload
-    def __call__(self, image: ImageSource, *, bgr: bool = False) -> Detections: ...
+    def __call__(self, image: ImageSource | Reduced, *, bgr: bool = False) -> Detections: ...
     @overload
     def __call__(
         self, image: list[Any] | tuple[Any, ...], *, bgr: bool = False
@@ -102,8 +132,8 @@ class Detector:
         """Return the faces in `image`, or in each of a list of images, best first.
 
         Args:
-            image: a path, encoded bytes, a PIL image, an RGB or grey array (HWC) or a tensor (CHW),
-                of uint8, uint16 or floats in [0, 1].
+            image: a path, encoded bytes, an open file, a PIL image, an RGB or grey array (HWC) or a
+                tensor (CHW), of uint8, uint16 or floats in [0, 1].
             bgr: whether arrays and tensors have OpenCV's order of channels.
 
         Returns:
@@ -116,23 +146,105 @@ class Detector:
         if isinstance(image, (list, tuple)):
             return self._detect_all(image, bgr)
         runner = self._runner()
-        (faces,) = runner.finish([runner.start(image, bgr, self._step_for, self.threshold)])
-        return _as_kind_of(image, faces)
+        views, search = self._start(runner, bgr, image)
+        return self._faces_of(list(runner.finish(views)), search)
+
+    def stream(
+        self, images: Iterable[ImageSource], *, bgr: bool = False
+    ) -> Generator[Detections, None, None]:
+        """Yield the faces in each of `images` in turn, however many there are.
+
+        Your thread reads a few images ahead while others search them. Each image is copied before
+        the next is read, so the source may reuse a buffer or a file.
+
+        Args:
+            images: any iterable of what a call takes.
+            bgr: as for a call.
+
+        Raises:
+            TypeError: at once, if `images` is one image or is not iterable.
+            Exception: that of an image or of `images` itself, after the faces of all earlier ones.
+
+        Example:
+            >>> frames = (np.zeros((480, 640, 3), np.uint8) for _ in range(3))
+            >>> [len(faces) for faces in Detector().stream(frames)]
+            [0, 0, 0]
+        """
+        is_one_array = getattr(images, "ndim", 0) in (2, 3)  # more is a batch, and less holds paths
+        if is_one_array or is_encoded(images) or isinstance(images, Image.Image):
+            raise TypeError(
+                f"images must be an iterable of images, got one {type(images).__name__}"
+            )
+        return self._stream(iter(images), bgr)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runners": {}}  # they are packed for this machine
 
     def _detect_all(self, images: Sequence[ImageSource], bgr: bool) -> list[Detections]:
-        read_repeated_pictures(images)
-        # A worker thread would read a CUDA tensor on its own stream, perhaps before it is written.
-        each = map if any(is_tensor(one) and one.is_cuda for one in images) else map_in_order
+        each = map if any(map(_is_on_gpu, images)) else map_in_order
         runner = self._runner()
-        started = each(lambda one: runner.start(one, bgr, self._step_for, self.threshold), images)
-        found = runner.finish(started)
-        return [_as_kind_of(image, faces) for image, faces in zip(images, found, strict=True)]
+        return list(self._finish(runner, each(partial(self._start, runner, bgr), unshared(images))))
 
-    def _step_for(self, height: int, width: int) -> float:
-        step = self.min_face / self._model.smallest_face
+    def _stream(
+        self, images: Iterator[ImageSource], bgr: bool
+    ) -> Generator[Detections, None, None]:
+        runner = self._runner()
+
+        def task_for(image: ImageSource) -> Callable[[], tuple[list[Any], _Search]]:
+            task = partial(self._start, runner, bgr, snapshot(image, bgr))
+            if not _is_on_gpu(image):
+                return task
+            started = task()
+            return lambda: started
+
+        with closing(map_while_reading(lambda task: task(), map(task_for, images))) as started:
+            sound = UntilError(started)  # a runner that batches would drop the images that it holds
+            yield from self._finish(runner, sound)
+            sound.raise_error()
+
+    def _start(
+        self, runner: Runner, bgr: bool, image: ImageSource | Reduced
+    ) -> tuple[list[Any], _Search]:
+        """Start `runner` on each view of `image`."""
+        device = image.device if is_tensor(image) else None
+        placement, step = None, self.reduction
+        if step >= 2 and not bgr and is_encoded(image):
+            image = load_reduced(image, step)
+        if isinstance(image, Reduced):
+            placement = image.placement if image.placement.factor > 1 else None
+            image, step = image.pixels, step / image.placement.factor
+        step_for = partial(self._checked_step, step)
+        if self.orientations == "upright":
+            started = runner.start(image, bgr, step_for, self.threshold)
+            return [started], _Search(None, placement, device)
+        pixels, threshold = load_pixels(image, bgr=bgr), SPEAKER_SHARE * self.threshold
+        views = [
+            runner.start(np.rot90(pixels, n), False, step_for, threshold) for n in QUARTER_TURNS
+        ]
+        return views, _Search((pixels.shape[1], pixels.shape[0]), placement, device)
+
+    def _finish(
+        self, runner: Runner, started: Iterable[tuple[list[Any], _Search]]
+    ) -> Iterator[Detections]:
+        searches: deque[tuple[int, _Search]] = deque()
+
+        def all_views() -> Iterator[Any]:
+            for views, search in started:
+                searches.append((len(views), search))
+                yield from views
+
+        found = iter(runner.finish(all_views()))
+        for first in found:
+            count, search = searches.popleft()
+            yield self._faces_of([first, *islice(found, count - 1)], search)
+
+    def _faces_of(self, views: list[Detections], search: _Search) -> Detections:
+        size, placement, device = search
+        faces = views[0] if size is None else merge_turns(views, *size, self.threshold)
+        faces = faces if placement is None else at_full_size(faces, placement)
+        return faces if device is None else _as_tensors(faces, device)
+
+    def _checked_step(self, step: float, height: int, width: int) -> float:
         if height * width > MAX_PIXELS * step * step:
             raise ValueError(
                 f"min_face={self.min_face} would enlarge this {width}x{height} image past the "
@@ -175,10 +287,13 @@ def _new_runner(
         return GpuRunner(model, weights.tensors, precision, torch_device)
 
 
-def _as_kind_of(image: ImageSource, faces: Detections) -> Detections:
-    if not is_tensor(image):
-        return faces
+def _is_on_gpu(image: ImageSource) -> bool:
+    """A worker thread would read a CUDA tensor on its own stream, perhaps before it is written."""
+    return is_tensor(image) and image.is_cuda
+
+
+def _as_tensors(faces: Detections, device: torch.device) -> Detections:
     import torch
 
     arrays = {name: array for name, array in vars(faces).items() if array is not None}
-    return Detections(**{name: torch.from_numpy(a).to(image.device) for name, a in arrays.items()})
+    return Detections(**{name: torch.from_numpy(a).to(device) for name, a in arrays.items()})

@@ -2,9 +2,9 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from facedet_fast.ops.runtime import get_num_threads
 
@@ -34,21 +34,55 @@ def map_in_order(
     work: Callable[[Item], Result], items: Sequence[Item]
 ) -> Generator[Result, None, None]:
     """Yield `work` of each item. Workers run only a few items ahead of the reader."""
-    threads = kernel_threads()
-    workers = min(threads, len(items), _MOST_WORKERS)
+    workers = min(kernel_threads(), len(items), _MOST_WORKERS)
     if workers < 2:
         yield from map(work, items)
-        return
+    else:
+        yield from _map_on_workers(work, items, workers, ahead=4 * workers)
+
+
+def map_while_reading(
+    work: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
+    """As `map_in_order`, for items that take time to come. The caller's thread reads them."""
+    workers = min(kernel_threads(), _MOST_WORKERS)
+    return _map_on_workers(work, items, workers, ahead=2 * workers)
+
+
+class UntilError(Generic[Item]):
+    """Items that end where they would raise, so that work on the earlier ones can be finished."""
+
+    def __init__(self, items: Iterable[Item]) -> None:
+        self._items = items
+        self._error: Exception | None = None
+
+    def __iter__(self) -> Iterator[Item]:
+        try:
+            yield from self._items
+        except Exception as error:
+            self._error = error
+
+    def raise_error(self) -> None:
+        if self._error is not None:
+            raise self._error
+
+
+def _map_on_workers(
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int
+) -> Generator[Result, None, None]:
     from concurrent.futures import Future, ThreadPoolExecutor  # takes 5 ms to import
 
-    pool = ThreadPoolExecutor(workers, initializer=partial(_worker.take_share, threads // workers))
+    share = kernel_threads() // workers
+    pool = ThreadPoolExecutor(workers, initializer=partial(_worker.take_share, share))
     pending: deque[Future[Result]] = deque()
+    readable = UntilError(items)
     try:
-        for item in items:
+        for item in readable:
             pending.append(pool.submit(work, item))
-            if len(pending) > 4 * workers:
+            while pending and (len(pending) > ahead or pending[0].done()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+        readable.raise_error()
     finally:
         pool.shutdown(cancel_futures=True)

@@ -3,7 +3,7 @@
 from facedet_fast.images.arrays import is_tensor
 from facedet_fast.images.finding import IMAGE_SUFFIXES, files_in, find_images
 from facedet_fast.images.limits import MAX_PIXELS, check_size
-from facedet_fast.images.loading import ImageSource, load_image, load_pixels, read_repeated_pictures
+from facedet_fast.images.loading import ImageSource, load_image, load_pixels
 from facedet_fast.images.opening import open_image
 from facedet_fast.images.orientation import Frame, read_frame
 
@@ -20,5 +20,4 @@ __all__ = [
     "load_pixels",
     "open_image",
     "read_frame",
-    "read_repeated_pictures",
 ]

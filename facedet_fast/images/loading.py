@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import io
-import os
 import threading
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -14,14 +12,14 @@ from PIL import Image
 from facedet_fast.images import depth
 from facedet_fast.images.arrays import array_as_rgb, is_tensor
 from facedet_fast.images.limits import check_size, our_pixel_limit
-from facedet_fast.images.opening import decoding_errors, open_image
+from facedet_fast.images.opening import EncodedImage, decoding_errors, is_encoded, open_image
 from facedet_fast.images.orientation import decode_upright
 from facedet_fast.images.transparency import flattened
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-ImageSource: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | np.ndarray | Tensor"
+ImageSource: TypeAlias = "EncodedImage | Image.Image | np.ndarray | Tensor"
 
 _COPIED_PIXELS = 1 << 21  # at a time, because `tobytes` holds its result twice
 _rereading = threading.Lock()  # threads may share one opened picture, and so its file position
@@ -31,9 +29,10 @@ def load_pixels(source: ImageSource, *, bgr: bool = False) -> np.ndarray:
     """Return an image as a viewer shows it: upright, on white where transparent, in 8-bit RGB.
 
     Args:
-        source: a path, encoded bytes, a PIL image, an array ([H,W,C] or [H,W]) or a tensor ([C,H,W]
-            or [H,W]) of uint8, uint16, or floats in [0, 1]. Whole numbers are scaled by the least
-            bit depth that holds them. The fourth channel of an array or tensor is ignored.
+        source: a path, encoded bytes, an open file, a PIL image, an array ([H,W,C] or [H,W]) or a
+            tensor ([C,H,W] or [H,W]) of uint8, uint16, or floats in [0, 1]. Whole numbers are
+            scaled by the least bit depth that holds them. The fourth channel of an array or tensor
+            is ignored.
         bgr: says that an array or tensor is in OpenCV's order.
 
     Returns:
@@ -54,7 +53,7 @@ def load_pixels(source: ImageSource, *, bgr: bool = False) -> np.ndarray:
         pixels = source.detach().cpu()
         pixels = pixels.float() if pixels.is_floating_point() else pixels
         return array_as_rgb(pixels.numpy(), bgr, channels_first=True)
-    return _pixels_of(_opaque_picture(source, bgr))
+    return pixels_of(_opaque_picture(source, bgr))
 
 
 def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
@@ -65,16 +64,6 @@ def load_image(source: ImageSource, *, bgr: bool = False) -> Image.Image:
     return picture if picture.mode == "RGB" else picture.convert("RGB")
 
 
-def read_repeated_pictures(sources: Sequence[ImageSource]) -> None:
-    """Decode any PIL picture that is listed twice, or two threads would share its open file."""
-    seen = set()
-    for source in sources:
-        if isinstance(source, Image.Image):
-            if id(source) in seen and getattr(source, "fp", None):
-                load_image(source)
-            seen.add(id(source))
-
-
 def _opaque_picture(source: object, bgr: bool) -> Image.Image:
     """Return the picture in RGB, or in RGBA with nothing transparent."""
     if bgr:
@@ -82,17 +71,17 @@ def _opaque_picture(source: object, bgr: bool) -> Image.Image:
     if isinstance(source, Image.Image):
         check_size(*source.size)
         with decoding_errors(getattr(source, "filename", "") or "PIL image"), our_pixel_limit():
-            return _as_seen(source)
-    if isinstance(source, str | os.PathLike | bytes | bytearray | memoryview):
-        with open_image(source) as picture:  # type: ignore[arg-type]
-            return _as_seen(picture)
+            return as_seen(source)
+    if is_encoded(source):
+        with open_image(source) as picture:
+            return as_seen(picture)
     raise TypeError(
-        "image must be a path, encoded bytes, a PIL image, a NumPy array or a tensor, "
-        f"got {type(source).__name__}"
+        "image must be a path, encoded bytes, an open file, a PIL image, a NumPy array or a "
+        f"tensor, got {type(source).__name__}"
     )
 
 
-def _as_seen(picture: Image.Image) -> Image.Image:
+def as_seen(picture: Image.Image) -> Image.Image:
     """Decode the current frame as a viewer shows it, in RGB or in opaque RGBA."""
     if depth.is_deep_colour(picture) and picture.tell() == 0:
         upright = _decode_deep_colour(picture)
@@ -121,7 +110,7 @@ def _decode_deep_colour(picture: Image.Image) -> Image.Image:
     return depth.rescaled_deep_colour(data)
 
 
-def _pixels_of(picture: Image.Image) -> np.ndarray:
+def pixels_of(picture: Image.Image) -> np.ndarray:
     """Pillow holds four bytes a pixel. Keeping them takes half the time of `np.asarray`."""
     width, height = picture.size
     layout = "RGBA" if picture.mode == "RGBA" else "RGBX"

@@ -5,8 +5,8 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import IO
+from contextlib import contextmanager, nullcontext
+from typing import IO, Any, TypeAlias, TypeGuard
 
 from PIL import Image, UnidentifiedImageError
 
@@ -28,13 +28,46 @@ DAMAGE = (
 )
 UNREADABLE_METADATA = *DAMAGE, ValueError, Warning  # a host program may have made warnings errors
 
+EncodedImage: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes]
+
+
+def is_file(source: object) -> TypeGuard[IO[bytes]]:
+    """Whether `source` is an open file, or reads like one."""
+    return hasattr(source, "read") and not isinstance(source, os.PathLike)
+
+
+def is_encoded(source: object) -> TypeGuard[EncodedImage]:
+    """Whether `source` is a path, a file's content or an open file."""
+    return isinstance(source, (str, os.PathLike, bytes, bytearray, memoryview)) or is_file(source)
+
 
 @contextmanager
-def open_image(source: str | os.PathLike[str] | bytes, name: str = "") -> Iterator[Image.Image]:
+def open_encoded(source: EncodedImage) -> Iterator[tuple[IO[bytes], str]]:
+    """Yield a file that can seek, at its start, and a name for errors. The caller's stays open."""
+    opened: Any
+    if isinstance(source, str | os.PathLike):
+        opened, name = open(source, "rb"), os.fsdecode(source)  # noqa: SIM115
+    elif is_file(source):
+        if not isinstance(source.read(0), bytes):
+            raise TypeError('an image file must be opened in binary mode, with "rb"')
+        given = getattr(source, "name", None)
+        opened, name = nullcontext(source), given if isinstance(given, str) else "image file"
+    else:
+        opened, name = io.BytesIO(source), "image bytes"  # type: ignore[arg-type]
+    with opened as file:
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)
+            yield file, name
+        else:
+            yield io.BytesIO(file.read()), name
+
+
+@contextmanager
+def open_image(source: EncodedImage, name: str = "") -> Iterator[Image.Image]:
     """Yield the picture in a file or in encoded bytes, not yet decoded.
 
     Args:
-        source: a path, or a file's content.
+        source: a path, a file's content, or an open file.
         name: what errors call it; by default, its path.
 
     Raises:
@@ -45,16 +78,14 @@ def open_image(source: str | os.PathLike[str] | bytes, name: str = "") -> Iterat
         >>> with open_image("a.heic") as picture:
         ...     print(picture.format)
     """
-    is_path = isinstance(source, str | os.PathLike)
-    name = name or (os.fsdecode(source) if is_path else "image bytes")
     with (
-        open(source, "rb") if is_path else io.BytesIO(source) as file,  # type: ignore[arg-type]
-        decoding_errors(name),
+        open_encoded(source) as (file, own_name),
+        decoding_errors(name := name or own_name),
         our_pixel_limit(),
     ):
         if os.path.splitext(name)[1].lower() in RAW_SUFFIXES:
             raise ValueError("cannot read camera raw files; export it as JPEG first")
-        picture = _identify(file if file.seekable() else io.BytesIO(file.read()))
+        picture = _identify(file)
         check_size(*picture.size)
         lift_avif_limit(picture)
         yield picture
@@ -69,6 +100,8 @@ def decoding_errors(name: str) -> Iterator[None]:
         raise ValueError(f"{name}: not an image in a format that we read") from error
     except (ValueError, Image.DecompressionBombError) as error:
         raise ValueError(f"{name}: {str(error).strip()}") from error
+    except ModuleNotFoundError as error:  # in the small install
+        raise ValueError(f"{name}: needs {error.name}, which is not installed") from error
     except DAMAGE as error:
         raise ValueError(f"{name}: damaged image ({str(error).strip()})") from error
 

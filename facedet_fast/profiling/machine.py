@@ -8,8 +8,6 @@ from importlib import import_module, metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-import torch
-
 from facedet_fast.graph.cpu import INT8_NEEDS, byte_sum_bits
 from facedet_fast.ops.runtime import get_instruction_set, get_num_threads, instruction_sets
 
@@ -41,20 +39,21 @@ class Machine:
 
 
 def describe_machine() -> Machine:
-    no_gpu = _why_no_gpu()
+    no_torch = _why_no_torch()
+    no_gpu = no_torch or _why_no_gpu()
     no_triton = no_gpu + _why_no_triton(load=not no_gpu)
     return Machine(
         system=platform.platform(),
         cpu=_cpu_name(),
         logical_cpus=os.cpu_count(),
-        gpus=[] if no_gpu else [*map(torch.cuda.get_device_name, range(torch.cuda.device_count()))],
+        gpus=[] if no_gpu else _gpu_names(),
         threads=get_num_threads(),
         instruction_set=get_instruction_set(),
         backends={
             "cpu": _feature("C++ kernels for every op"),
             "triton": _feature("GPU kernels for every op but soft_nms", *no_triton),
             "cuda": _feature("CUDA C++ NMS", *no_gpu, *_why_no_cuda_module()),
-            "reference": _feature("the naive PyTorch versions"),
+            "reference": _feature("the naive PyTorch versions", *no_torch),
         },
         instruction_sets={name: _instruction_set(name) for name in (*_X86_NEEDS, "baseline")},
         precisions={
@@ -62,7 +61,7 @@ def describe_machine() -> Machine:
             "float16": _feature("the detector's default on a GPU", *no_triton),
             "float32": _feature("on every device"),
         },
-        versions=_versions(),
+        versions=_versions() | ({} if no_torch else _cuda_version()),
     )
 
 
@@ -78,7 +77,19 @@ def _instruction_set(name: str) -> Feature:
     return Feature(False, f"needs an x86-64 CPU with {_X86_NEEDS[name]}")
 
 
+def _why_no_torch() -> list[str]:
+    return ["torch is not installed"] if find_spec("torch") is None else []
+
+
+def _gpu_names() -> list[str]:
+    import torch
+
+    return [*map(torch.cuda.get_device_name, range(torch.cuda.device_count()))]
+
+
 def _why_no_gpu() -> list[str]:
+    import torch
+
     if not torch.backends.cuda.is_built():
         return [f"torch {torch.__version__} was built without CUDA"]
     if torch.cuda.is_available():
@@ -125,4 +136,10 @@ def _versions() -> dict[str, str]:
     for name in _DISTRIBUTIONS:
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-    return versions | ({"CUDA": torch.version.cuda} if torch.version.cuda else {})
+    return versions
+
+
+def _cuda_version() -> dict[str, str]:
+    import torch
+
+    return {"CUDA": torch.version.cuda} if torch.version.cuda else {}

@@ -16,7 +16,7 @@ from facedet_fast.profiling.machine import Machine, describe_machine
 from facedet_fast.profiling.roofs import Roofs, measure_roofs
 from facedet_fast.profiling.timing import CPU
 from facedet_fast.profiling.trace import record_trace
-from facedet_fast.windows.networks import WINDOW, lab_network
+from facedet_fast.windows.networks import WINDOW, demo_network
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def measure_profile(
     width, height = picture.size
     picture.thumbnail((REDUCED_SIDE, REDUCED_SIDE), Image.Resampling.BILINEAR)
     torch.manual_seed(0)
-    network = lab_network().eval().to(device)
+    network = demo_network().eval().to(device)
 
     def step(measure: Callable[..., T], *arguments: object) -> T:
         result = measure(*arguments)

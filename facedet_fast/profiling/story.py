@@ -15,13 +15,15 @@ from facedet_fast.profiling.memory import peak_bytes
 from facedet_fast.profiling.timing import Work, fastest, fastest_when_warm
 from facedet_fast.profiling.window_cost import (
     BATCHED,
-    LAB_SCALES,
-    LAB_SIDE,
+    DEMO_SCALES,
+    DEMO_SIDE,
     ONE_AT_A_TIME,
+    Gains,
     compare_methods,
-    lab_levels,
+    demo_levels,
     score_levels,
     scorers,
+    split_gain,
 )
 from facedet_fast.windows.geometry import window_count
 from facedet_fast.windows.networks import STRIDE, WINDOW
@@ -71,29 +73,27 @@ class Agreement:
 def compare_passes(
     network: nn.Module, picture: Image.Image, device: torch.device, min_seconds: float
 ) -> list[Pass]:
-    """Score the lab's windows with `network` by each method, and run the single-stage model."""
+    """Score the demo's windows with `network` by each method, and run the single-stage model."""
     # The levels are scored in turn, so the largest alone sets the peak.
-    works = _works(network, picture, LAB_SIDE, STRIDE, Detector(device=device), device)
+    works = _works(network, picture, DEMO_SIDE, STRIDE, Detector(device=device), device)
     memory = dict(zip(works, peak_bytes(list(works.values()), device), strict=True))
     single_stage = (
-        *(SINGLE_STAGE, 1, default_flops(LAB_SIDE, LAB_SIDE)),
+        *(SINGLE_STAGE, 1, default_flops(DEMO_SIDE, DEMO_SIDE)),
         *(fastest_when_warm(works[SINGLE_STAGE], min_seconds, device), None),
     )
     passes = []
-    for name, scales in LAB_SCALES.items():
-        levels = [level.to(device) for level in lab_levels(picture, scales)]
+    for name, scales in DEMO_SCALES.items():
+        levels = [level.to(device) for level in demo_levels(picture, scales)]
         costs = loop, batched, _ = compare_methods(network, levels, min_seconds)
         rows = [
             (c.method, c.forward_passes, c.flops, c.seconds, c.largest_difference) for c in costs
         ]
         methods = []
         for method, forward_passes, flops, seconds, difference in [*rows, single_stage]:
-            # Batches do the loop's arithmetic in torch's kernels, so they gain only by their calls.
-            calls = 1.0 if method == loop.method else batched.speedup
-            speedup, arithmetic = loop.seconds / seconds, loop.flops / flops
             measured = forward_passes, flops, seconds, memory[method], difference
-            gains = calls, arithmetic, speedup / calls / arithmetic
-            methods.append(Method(method, *measured, speedup, *gains))
+            is_loop = method == loop.method
+            gains = Gains(1.0, 1.0, 1.0) if is_loop else split_gain(loop, batched, flops, seconds)
+            methods.append(Method(method, *measured, loop.seconds / seconds, *gains))
         passes.append(Pass(name, loop.windows, methods))
     return passes
 
@@ -104,7 +104,7 @@ def growth(
     """Time one scale against the image's "side" at stride 4, and against "stride" at 224x224."""
     sweeps = {
         "side": {side: (side, STRIDE) for side in SIDES},
-        "stride": {stride: (LAB_SIDE, stride) for stride in STRIDES},
+        "stride": {stride: (DEMO_SIDE, stride) for stride in STRIDES},
     }
     detector = Detector(device=device)
     curves: dict[str, Curves] = {name: {} for name in sweeps}
@@ -138,7 +138,7 @@ def _works(
     device: torch.device,
 ) -> dict[str, Work]:
     """Each method on one scale."""
-    levels = [level.to(device) for level in lab_levels(picture, [1.0], side)]
+    levels = [level.to(device) for level in demo_levels(picture, [1.0], side)]
     works: dict[str, Work] = {
         method: partial(score_levels, scorer, levels)
         for method, scorer in scorers(network, stride).items()

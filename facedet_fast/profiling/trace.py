@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile, record_function
 from facedet_fast.detector import Detector
 from facedet_fast.profiling.kernels import KERNELS, our_call
 from facedet_fast.profiling.timing import CPU, Work, wait_for
-from facedet_fast.profiling.window_cost import lab_levels, score_levels, scorers
+from facedet_fast.profiling.window_cost import demo_levels, score_levels, scorers
 
 _SIDE = 56  # 49 windows: the whole loop would be 200,000 events
 _PRIVATE_KEYS = "host_name", "traceName"
@@ -21,7 +21,7 @@ _PRIVATE_KEYS = "host_name", "traceName"
 
 def record_trace(network: nn.Module, picture: Image.Image, device: torch.device) -> str:
     """Return the trace as JSON. Our ops are the events named `facedet_fast::...`."""
-    levels = [level.to(device) for level in lab_levels(picture, [1.0], _SIDE)]
+    levels = [level.to(device) for level in demo_levels(picture, [1.0], _SIDE)]
     works: dict[str, Work] = {"facedet_fast::Detector": partial(Detector(device=device), picture)}
     for method, scorer in scorers(network).items():
         works[f"49 windows, {method}"] = partial(score_levels, scorer, levels)

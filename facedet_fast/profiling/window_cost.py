@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from PIL import Image
@@ -16,8 +17,8 @@ from facedet_fast.windows.octaves import to_tensor
 from facedet_fast.windows.pyramid import rescale
 from facedet_fast.windows.sharing import SharedFeatures, share_features
 
-LAB_SIDE = 224
-LAB_SCALES = {
+DEMO_SIDE = 224
+DEMO_SCALES = {
     "five full-size passes": (1.0, 1.0, 1.0, 1.0, 1.0),
     "true pyramid": (1.0, 0.8, 0.6, 0.5, 0.4),
 }
@@ -39,8 +40,27 @@ class Cost:
     largest_difference: float  # from its outputs, before the sigmoid
 
 
-def lab_levels(picture: Image.Image, scales: Sequence[float], side: int = LAB_SIDE) -> list[Tensor]:
-    """Return `picture` as the lab's square input [1,3,side,side], at each of `scales`."""
+class Gains(NamedTuple):
+    """The factors whose product is a method's speed-up over one window at a time."""
+
+    fewer_calls: float
+    less_arithmetic: float
+    faster_kernels: float
+
+
+def split_gain(loop: Cost, batched: Cost, flops: int, seconds: float) -> Gains:
+    """Split the gain of a method that takes `seconds` for `flops`, and makes few calls.
+
+    Batches do the loop's arithmetic in torch's kernels, so they gain only by their calls.
+    """
+    arithmetic = loop.flops / flops
+    return Gains(batched.speedup, arithmetic, batched.seconds / seconds / arithmetic)
+
+
+def demo_levels(
+    picture: Image.Image, scales: Sequence[float], side: int = DEMO_SIDE
+) -> list[Tensor]:
+    """Return `picture` as the demo's square input [1,3,side,side], at each of `scales`."""
     image = to_tensor(picture.resize((side, side))).contiguous()[None]
     return [rescale(image, scale) for scale in scales]
 

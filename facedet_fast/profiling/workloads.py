@@ -90,6 +90,6 @@ LAYERS = {
     "efficientnet-depthwise-5x5": Layer(1, 672, 672, 14, 5, groups=672),
     "resnext-grouped": Layer(1, 128, 128, 56, 3, groups=32),
     "regnet-grouped-24": Layer(1, 120, 120, 28, 3, groups=5),
-    "lab-one-window": Layer(1, 3, 32, 32, 3, 2),
-    "lab-256-windows": Layer(256, 32, 64, 16, 3, 2),
+    "demo-one-window": Layer(1, 3, 32, 32, 3, 2),
+    "demo-256-windows": Layer(256, 32, 64, 16, 3, 2),
 }

@@ -1,5 +1,6 @@
 """Naive PyTorch versions of every kernel, short enough to trust by reading."""
 
+from facedet_fast.reference.alignment import align_faces
 from facedet_fast.reference.conv import ACTIVATIONS, col2im, conv2d_unfold, im2col
 from facedet_fast.reference.iou import best_match, box_iou
 from facedet_fast.reference.merge import merge_boxes, merge_groups
@@ -9,6 +10,7 @@ from facedet_fast.reference.windows import sliding_window_detect, window_scores
 
 __all__ = [
     "ACTIVATIONS",
+    "align_faces",
     "best_match",
     "box_iou",
     "col2im",

@@ -1,4 +1,4 @@
-"""The lab's detector: crop every window and classify it. Put the classifier in eval mode first."""
+"""Sliding windows: crop each one and classify it. Put the classifier in eval mode first."""
 
 import math
 from collections.abc import Callable, Sequence

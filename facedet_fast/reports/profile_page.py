@@ -50,10 +50,11 @@ def _story(profile: Profile) -> list[Block]:
     ]
     return [
         heading,
-        "The lab's network, with random weights, scores every 32x32 window of the photograph at "
-        "224x224 and stride 4. The single-stage detector is another network, which takes the same "
-        f"224x224 pixels to boxes in one call, in {profile.detector.precision}. Peak memory is "
-        "what a call adds on the largest scale, whose windows the first two methods crop at once.",
+        "A classifier of two convolutions, with random weights, scores every 32x32 window of the "
+        "photograph at 224x224 and stride 4. The single-stage detector is another network, which "
+        f"takes the same 224x224 pixels to boxes in one call, in {profile.detector.precision}. "
+        "Peak memory is what a call adds on the largest scale, whose windows the first two methods "
+        "crop at once.",
         table,
         "The difference is between logits, from those of one window at a time. The single stage "
         "has other scores, so the two trained detectors are compared by what they find in the "

@@ -1,4 +1,4 @@
-"""Windows to learn from: where they are drawn, and the lab's rule for labelling them."""
+"""Windows to learn from: where they are drawn, and the rule for labelling them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields

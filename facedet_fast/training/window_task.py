@@ -41,7 +41,7 @@ _VALIDATION_WINDOWS_PER_SCENE = 16
 
 
 class WindowTask:
-    """Teaches the window network with the lab's labels and hard-negative mining."""
+    """Teaches the window network with labels by IoU and hard-negative mining."""
 
     def __init__(
         self,

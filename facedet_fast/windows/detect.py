@@ -1,4 +1,4 @@
-"""The lab's sliding-window detector, on shared features."""
+"""A sliding-window detector, on shared features."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The lab's arithmetic: windows, output sizes, receptive fields and the cost of a network."""
+"""The arithmetic of windows, output sizes, receptive fields and the cost of a network."""
 
 import copy
 from collections.abc import Iterable, Sequence

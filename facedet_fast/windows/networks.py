@@ -28,7 +28,7 @@ def window_network() -> nn.Sequential:
 
 
 def pooled_network() -> nn.Sequential:
-    """The lab's kind of classifier, with pooling, and the outputs of `window_network`."""
+    """A classifier with pooling, and the outputs of `window_network`."""
     return nn.Sequential(
         *_block(3, 16, kernel_size=3),  # 30x30
         nn.MaxPool2d(2),
@@ -41,8 +41,8 @@ def pooled_network() -> nn.Sequential:
     )
 
 
-def lab_network(padding: int = 1) -> nn.Sequential:
-    """The lab's classifier, [B,3,32,32] -> [B,1], on which the 12,005 figure is measured."""
+def demo_network(padding: int = 1) -> nn.Sequential:
+    """A small classifier, [B,3,32,32] -> [B,1], on which the 12,005 figure is measured."""
     return nn.Sequential(
         nn.Conv2d(3, 32, 3, stride=2, padding=padding),
         nn.ReLU(),

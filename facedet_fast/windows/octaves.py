@@ -1,6 +1,6 @@
 """A picture at successive halvings of its size.
 
-The lab's bilinear pyramid skips pixels below a scale of one half. So the detector and its
+A bilinear pyramid skips pixels below a scale of one half. So the detector and its
 training both filter down to the nearest octave, and interpolate only within it.
 """
 

@@ -15,7 +15,7 @@ MAX_LEVEL_PIXELS = 1 << 30
 
 
 def rescale(images: Tensor, scale: float) -> Tensor:
-    """[B,C,H,W] resized as the lab does: bilinear, with the sides rounded down."""
+    """[B,C,H,W] resized bilinearly, with the sides rounded down."""
     size = scaled_size(images.shape[2], images.shape[3], scale)
     if size == images.shape[2:]:
         return images

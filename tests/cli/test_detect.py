@@ -170,3 +170,18 @@ def test_landmarks_are_printed_drawn_and_evaluated(monkeypatch, capsys):
     assert main([*command, "--report", "page.html"]) == 0
     assert json.loads(capsys.readouterr().out)["landmarks"]["median"] == pytest.approx(0.1)
     assert "Landmark error" in Path("page.html").read_text()
+
+
+def test_orientations_finds_an_upside_down_face(capsys):
+    Image.open("photos/b/one.png").rotate(180).save("turned.png")
+    assert main(["detect", "turned.png", "--json", "--orientations", "any"]) == 0
+    (face,) = json.loads(capsys.readouterr().out)["faces"]
+    eye, _, _, mouth, _ = face["landmarks"]
+    assert eye[1] > mouth[1]
+
+
+def test_a_reduced_jpeg_is_reported_and_drawn_at_full_size(capsys):
+    assert main(["detect", "photos/a", "--json", "--min-face", "48", "--draw", "out"]) == 0
+    line = json.loads(capsys.readouterr().out)
+    assert (line["width"], line["height"]) == Image.open("out/one.jpg").size == (256, 300)
+    assert line["faces"][0]["box"] == pytest.approx([87, 63, 177, 166], abs=12)

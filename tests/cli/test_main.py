@@ -1,3 +1,4 @@
+import math
 import os
 import re
 import resource
@@ -17,8 +18,12 @@ def test_demo(capsys):
     assert main(["demo"]) == 0
     out = capsys.readouterr().out
     assert "1 face, drawn in facedet-demo-2.jpg" in out
-    assert "12,005 windows" in out
-    assert "5,112 windows" in out
+    assert "49 x 49 x 5 = 12,005 windows" in out
+    assert "49x49 + 37x37 + 26x26 + 21x21 + 15x15 = 5,112 windows" in out
+    splits = re.findall(r"(\S+)x = (\S+) \(call overhead\) x (\S+) \(rep.*\) x (\S+) \(kernel", out)
+    assert len(splits) == 2
+    for speedup, *factors in (map(float, split) for split in splits):
+        assert math.prod(factors) == pytest.approx(speedup, rel=0.1)  # each is rounded
     assert Path("facedet-demo.jpg").read_text() == "mine"
     with Image.open("facedet-demo-2.jpg") as drawn:
         assert drawn.size == (512, 600)

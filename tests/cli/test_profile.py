@@ -19,8 +19,8 @@ def quick(monkeypatch):
     for name, kernel in kernels.KERNELS.items():
         small = kernel._replace(sizes=kernel.sizes[:2], inputs=lambda n, k=kernel: k.inputs(n)[:1])
         monkeypatch.setitem(kernels.KERNELS, name, small)
-    for name in window_cost.LAB_SCALES:
-        monkeypatch.setitem(window_cost.LAB_SCALES, name, (0.25, 0.25))
+    for name in window_cost.DEMO_SCALES:
+        monkeypatch.setitem(window_cost.DEMO_SCALES, name, (0.25, 0.25))
     for name in PEERS:
         monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.setattr(story, "SIDES", (56, 112))

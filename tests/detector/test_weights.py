@@ -17,7 +17,7 @@ from facedet_fast.detector.model import WindowModel
 from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.weights import MODELS, model_of, read_weights, write_weights
 from facedet_fast.graph.weights import read_file
-from facedet_fast.windows.networks import FACE_HEIGHT, lab_network, window_network
+from facedet_fast.windows.networks import FACE_HEIGHT, demo_network, window_network
 
 WINDOW_ARCHITECTURE = "window32"
 # Random weights with every kind of layer, and their faces in BLOCKS, from release 0.2.0.
@@ -108,7 +108,7 @@ def test_a_pickle_is_refused(tmp_path):
 )
 def test_foreign_safetensors_are_refused(tmp_path, header, message):
     metadata = header and {"facedet_fast": json.dumps(header)}
-    safetensors.torch.save_file(lab_network().state_dict(), tmp_path / "weights", metadata)
+    safetensors.torch.save_file(demo_network().state_dict(), tmp_path / "weights", metadata)
     with pytest.raises(ValueError, match=message):
         load_network(tmp_path / "weights")
 

@@ -18,8 +18,8 @@ from facedet_fast.evaluation import (
 )
 from tests.evaluation.scenes import as_coco, found, photograph, pycocotools_ap, square
 
-LAB = np.array([1, 1, 0, 1, 0, 1, 1, 0, 1, 0, 1, 0])
-LAB_ALL_POINT = (1 + 1 + 3 / 4 + 5 / 7 + 5 / 7 + 6 / 9 + 7 / 11) / 10
+HITS = np.array([1, 1, 0, 1, 0, 1, 1, 0, 1, 0, 1, 0])
+ALL_POINT_AP = (1 + 1 + 3 / 4 + 5 / 7 + 5 / 7 + 6 / 9 + 7 / 11) / 10
 
 
 @pytest.fixture(autouse=True, params=["numba", "python"])
@@ -28,17 +28,17 @@ def _either_way(request, monkeypatch):
         monkeypatch.setattr("facedet_fast.compiling.MIN_COMPILED_LENGTH", 0)
 
 
-def test_the_labs_ranking():
-    curve = precision_recall_curve(np.linspace(1, 0, 12), LAB, faces=10)
+def test_a_worked_ranking():
+    curve = precision_recall_curve(np.linspace(1, 0, 12), HITS, faces=10)
     assert sampled_ap(curve) == pytest.approx(0.5892, abs=5e-5)
-    assert all_point_ap(curve) == pytest.approx(LAB_ALL_POINT)
+    assert all_point_ap(curve) == pytest.approx(ALL_POINT_AP)
 
 
-def test_the_labs_ranking_as_boxes():
-    boxes = [square(place if hit else 50) for place, hit in zip(LAB.cumsum(), LAB, strict=True)]
+def test_a_worked_ranking_as_boxes():
+    boxes = [square(place if hit else 50) for place, hit in zip(HITS.cumsum(), HITS, strict=True)]
     result = evaluate([photograph([square(at) for at in range(1, 11)])], [found(boxes)])
     assert result.ap.voc_11_point == pytest.approx(0.5892, abs=5e-5)
-    assert result.ap.all_point == pytest.approx(LAB_ALL_POINT)
+    assert result.ap.all_point == pytest.approx(ALL_POINT_AP)
     assert (result.hits, result.misses, result.false_alarms) == (7, 3, 5)
     assert (result.precision, result.recall, result.f1) == pytest.approx((7 / 12, 0.7, 14 / 22))
 

@@ -36,7 +36,7 @@ def grouped(tmp_path):
     return run
 
 
-def test_the_labs_hidden_ratio():
+def test_a_ratio_that_the_overall_rate_hides():
     many, few = rates((9000, 90), (1000, 120))
     assert many.value - many.gap == pytest.approx(0.979)
     assert (few.error_ratio, few.flagged, many.flagged) == (12, True, False)

@@ -247,7 +247,7 @@ def test_memory_format_follows_torch(run_kernel, channels, side, image_format, w
     torch.testing.assert_close(result, F.conv2d(image, weight, padding=2), check_stride=True)
 
 
-def test_the_labs_layer(run_cpu):
+def test_a_worked_layer(run_cpu):
     image, layer = torch.rand(2, 3, 224, 224), torch.nn.Conv2d(3, 64, 3, 2, 1)
     result = run_cpu(conv2d_unfold, image, layer.weight, layer.bias, 2, 1)
     assert result.shape == (2, 64, 112, 112)

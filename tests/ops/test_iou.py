@@ -143,7 +143,7 @@ def test_formats(run):
         torch.testing.assert_close(run(box_iou, carried, boxes), expected)
 
 
-def test_the_labs_labels(run):
+def test_worked_labels(run):
     candidates = [[44, 44, 116, 116], [80, 80, 152, 152], [0, 0, 40, 40], [40, 32, 124, 132]]
     candidates += [[40, 40, 120, 80], [40, 40, 120, 64], [nan, 0, 1, 1]]
     labels, _, iou = run(match_boxes, torch.tensor(candidates), torch.tensor([[40, 40, 120, 120]]))

@@ -12,7 +12,7 @@ from torchvision.models import resnet18
 
 from facedet_fast import reference, share_features, sliding_window_detect, swap_convolutions
 from facedet_fast.windows import multiply_adds
-from facedet_fast.windows.networks import lab_network
+from facedet_fast.windows.networks import demo_network
 from tests.inference.models import Functional
 
 
@@ -98,14 +98,14 @@ def test_random_architectures(run_kernel):
 
 
 @pytest.mark.parametrize("padding", [0, 1])
-def test_the_labs_network_over_several_tiles(padding):
-    assert_shared_exactly(lab_network(padding), torch.rand(1, 3, 45, 2000), 32, 4)
-    assert_shared_exactly(lab_network(padding), torch.rand(2, 3, 900, 37), 32, 4)
+def test_the_demo_network_over_several_tiles(padding):
+    assert_shared_exactly(demo_network(padding), torch.rand(1, 3, 45, 2000), 32, 4)
+    assert_shared_exactly(demo_network(padding), torch.rand(2, 3, 900, 37), 32, 4)
 
 
 def test_sharing_saves_arithmetic():
-    per_window = 2401 * multiply_adds(lab_network(), (1, 3, 32, 32))
-    assert share_features(lab_network()).multiply_adds(224, 224) < per_window / 15
+    per_window = 2401 * multiply_adds(demo_network(), (1, 3, 32, 32))
+    assert share_features(demo_network()).multiply_adds(224, 224) < per_window / 15
 
 
 def test_resnet():
@@ -127,7 +127,7 @@ def test_functional_layers_and_odd_outputs():
 
 
 def test_the_classifier_and_the_image_are_not_changed():
-    model = nn.Sequential(nn.ReLU(inplace=True), nn.BatchNorm2d(3), nn.Dropout(), lab_network())
+    model = nn.Sequential(nn.ReLU(inplace=True), nn.BatchNorm2d(3), nn.Dropout(), demo_network())
     before, images = copy.deepcopy(model), torch.randn(1, 3, 40, 40)
     untouched = images.clone()
     scores = share_features(model)(images)
@@ -138,7 +138,7 @@ def test_the_classifier_and_the_image_are_not_changed():
 
 
 def test_pickling_numpy_and_images_smaller_than_a_window():
-    shared, images = share_features(lab_network()), torch.rand(1, 3, 40, 36)
+    shared, images = share_features(demo_network()), torch.rand(1, 3, 40, 36)
     assert np.array_equal(
         pickle.loads(pickle.dumps(shared))(images.numpy()), shared(images).numpy()
     )
@@ -167,12 +167,12 @@ def test_pickling_numpy_and_images_smaller_than_a_window():
 )
 def test_what_cannot_be_shared_is_refused_by_name(layer, message):
     with pytest.raises(ValueError, match=message):
-        share_features(nn.Sequential(layer, lab_network()))
+        share_features(nn.Sequential(layer, demo_network()))
 
 
 @pytest.mark.parametrize("outputs", [1, 2, 5])
 def test_detections_match_the_one_window_at_a_time_detector(outputs):
-    model = nn.Sequential(*lab_network()[:-1], nn.Linear(64, outputs)).double()
+    model = nn.Sequential(*demo_network()[:-1], nn.Linear(64, outputs)).double()
     image = F.interpolate(torch.rand(1, 3, 6, 6), (70, 90), mode="bicubic")[0].double()
     options = {"stride": 6, "scales": (1, 0.7, 0.2), "threshold": 0.1}
     expected = reference.sliding_window_detect(model, image, **options)
