@@ -38,6 +38,7 @@ def register(commands: argparse._SubParsersAction) -> None:
     add("--model", choices=["single-stage", "window", "lab"], help="default: single-stage")
     start = parser.add_mutually_exclusive_group().add_argument
     start("--init", metavar="WEIGHTS", help="fine-tune a weights file, or a shipped model by name")
+    start("--transfer", metavar="WEIGHTS", help="start the default network with a file's layers")
     start("--backbone", type=Path, metavar="FILE", help="a pretrained ResNet-18 or ResNet-34")
     start("--continue-from", type=Path, metavar="WEIGHTS", help="go on with a stage's schedule")
     add("--stop-after", type=_count, metavar="ROUND", help="end this stage of the schedule there")
@@ -103,7 +104,8 @@ def _check_nothing_is_lost(arguments: argparse.Namespace) -> None:
     out, checkpoint = arguments.out, checkpoint_path(arguments.out)
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder; --out names the weights file")
-    for start in filter(None, (arguments.init, arguments.continue_from, arguments.backbone)):
+    starts = arguments.init, arguments.transfer, arguments.continue_from, arguments.backbone
+    for start in filter(None, starts):
         if out.exists() and Path(start).exists() and out.samefile(start):
             raise ValueError(f"--out would replace {start}, which the run starts from")
     if arguments.resume or arguments.overwrite:

@@ -17,10 +17,10 @@ def default_model(landmarks: bool = False) -> SingleStageModel:
         Conv("down8", "stem", 48, stride=2),
         Conv("stage8", "down8", 48),
         Conv("down16", "stage8", 96, stride=2),
-        *residual_block("stage16", "down16", 96),
+        *residual_block("stage16", "down16", 96, inner=64),
         Conv("down32", "stage16", 128, stride=2),
-        *residual_block("early32", "down32", 128),
-        *residual_block("stage32", "early32", 128),
+        *residual_block("early32", "down32", 128, inner=64),
+        *residual_block("stage32", "early32", 128, inner=64),
     ]
     return model_on(backbone, "stage8", "stage16", "stage32", landmarks)
 
@@ -60,10 +60,10 @@ def model_on(
     return model.with_outputs(LANDMARK_OUTPUTS) if landmarks else model
 
 
-def residual_block(name: str, input: str, channels: int) -> list[Conv]:
-    """Return two 3x3 nodes whose result is added to `input`."""
+def residual_block(name: str, input: str, channels: int, inner: int) -> list[Conv]:
+    """Return two 3x3 nodes with `inner` channels between them, whose result is added to `input`."""
     return [
-        Conv(f"{name}_inner", input, channels),
+        Conv(f"{name}_inner", input, inner),
         Conv(name, f"{name}_inner", channels, residual=input),
     ]
 

@@ -11,6 +11,7 @@ from facedet_fast.training.colours import SAME_COLOUR, random_colours
 from facedet_fast.training.faces import BOX, faces_in_tile, heights_of
 from facedet_fast.training.scenes import view_of
 from facedet_fast.training.spots import Spot, Spots
+from facedet_fast.training.warp import GREY
 from facedet_fast.training.working_set import WorkingSet
 
 # Every remainder of the coarsest stride, because each puts the padding somewhere else.
@@ -23,6 +24,9 @@ _FACE_SHARE, _MINED_SHARE = 0.62, 0.16
 _RECOLOURED_SHARE, _OCCLUDED_SHARE = 0.5, 0.1
 _UPRIGHT_SHARE, _STRONG_TILT_SHARE = 0.5, 0.08
 _TILT_DEGREES, _STRONG_TILT_DEGREES = 9, 35
+_UPSIDE_DOWN_SHARE, _ANY_ANGLE_SHARE = 0.04, 0.03
+# Of the tiles around a face: these show little but the face, with grey beyond.
+_THUMBNAIL_SHARE, _THUMBNAIL_HEIGHT = 0.08, 20
 # The parts of a face that a cover may hide, as xyxy in its own size: mouth, hair, eyes and sides.
 _COVERS = np.array(
     [
@@ -63,15 +67,16 @@ class Mosaics:
         regions = _regions(rng, len(words))
         faces, tiles = [], []
         for region, colour in zip(regions, random_colours(rng, len(regions)), strict=True):
-            left, top, right, bottom = region
-            out = words[top:bottom, left:right]
             tile = self._choose_tile(rng, region, mined, alone=len(regions) == 1)
+            if tile.region != region:
+                _part(words, region)[:] = GREY
+            out = _part(words, tile.region)
             scene = self._scenes[tile.spot.scene]
             blur = _uniform(rng, 0, 0.6) if rng.random() < 0.9 else _uniform(rng, 1, 2)
             if rng.random() >= _RECOLOURED_SHARE:
                 colour = SAME_COLOUR
             scene.render(out, tile.affine, blur, colour, *self._random_noise(rng))
-            seen = faces_in_tile(scene.faces, tile.affine, region)
+            seen = faces_in_tile(scene.faces, tile.affine, tile.region)
             if len(seen) and rng.random() < _OCCLUDED_SHARE:
                 self._occlude(rng, words, seen[heights_of(seen).argmax(), BOX], colour)
             faces.append(seen)
@@ -89,7 +94,10 @@ class Mosaics:
         choice = rng.random()
         is_mined = _FACE_SHARE <= choice < _FACE_SHARE + _MINED_SHARE and len(mined) > 0
         if choice < _FACE_SHARE:
-            spot, angle = self.spots.on_face(rng, min(width, height), alone), _random_tilt(rng)
+            spot, size = self.spots.on_face(rng, min(width, height), alone)
+            if choice < _FACE_SHARE * _THUMBNAIL_SHARE and size[1] >= _THUMBNAIL_HEIGHT:
+                return _thumbnail(rng, region, spot, size)
+            angle = _random_tilt(rng)
         elif is_mined:
             # It is hard only as it was found; changed further, it becomes easy.
             spot, angle = mined[int(rng.random() * len(mined))], rng.normal(0, 0.06)
@@ -122,6 +130,32 @@ class Mosaics:
         self._scenes[spot.scene].render(covered, affine, colour=colour)
 
 
+def _part(words: np.ndarray, region: tuple[int, int, int, int]) -> np.ndarray:
+    left, top, right, bottom = region
+    return words[top:bottom, left:right]
+
+
+def _thumbnail(
+    rng: np.random.Generator,
+    region: tuple[int, int, int, int],
+    spot: Spot,
+    size: tuple[float, float],
+) -> Tile:
+    """A tile that a face of that `size` nearly fills, in one of the corners of `region`."""
+    left, top, right, bottom = region
+    # Up to that which makes a bare face box square.
+    widening = 1.0 if rng.random() < 0.6 else _uniform(rng, 1, 1.4)
+    margin = 1 + rng.random() ** 2
+    width = min(math.ceil(size[0] * widening * margin * _uniform(rng, 1, 1.2)), right - left)
+    height = min(math.ceil(size[1] * margin), bottom - top)
+    left = left if rng.random() < 0.5 else right - width
+    top = top if rng.random() < 0.5 else bottom - height
+    mirror = 1 if rng.random() < 0.5 else -1
+    steps = mirror * spot.step / widening, spot.step
+    affine = view_of((spot.x, spot.y), (width / 2, height / 2), steps)
+    return Tile((left, top, left + width, top + height), spot, affine, mined=False)
+
+
 def _regions(rng: np.random.Generator, side: int) -> list[tuple[int, int, int, int]]:
     count = _TILES_ACROSS[int(rng.random() * len(_TILES_ACROSS))]
 
@@ -143,6 +177,10 @@ def _random_tilt(rng: np.random.Generator) -> float:
     choice = rng.random()
     if choice < _UPRIGHT_SHARE:
         return 0.0
+    if choice < _UPRIGHT_SHARE + _ANY_ANGLE_SHARE:
+        return _uniform(rng, -math.pi, math.pi)
+    if choice < _UPRIGHT_SHARE + _ANY_ANGLE_SHARE + _UPSIDE_DOWN_SHARE:
+        return math.radians(rng.normal(180, _TILT_DEGREES))
     spread = _STRONG_TILT_DEGREES if choice > 1 - _STRONG_TILT_SHARE else _TILT_DEGREES
     return math.radians(rng.normal(0, spread))
 

@@ -38,7 +38,7 @@ from facedet_fast.training.progress import (
 )
 from facedet_fast.training.scenes import Scene
 from facedet_fast.training.single_stage_task import SingleStageTask
-from facedet_fast.training.starting_point import Start, lend_landmarks, starting_point
+from facedet_fast.training.starting_point import Start, lend_landmarks, starting_point, transferred
 from facedet_fast.training.window_task import WindowTask
 from facedet_fast.training.workers import with_shared_gradients, worker_device, worker_rank
 from facedet_fast.training.working_set import DataSet, WorkingSet, read_scenes
@@ -49,7 +49,7 @@ _HELD_OUT_BYTES = 300_000_000  # the others are decoded at each validation
 
 @dataclass(frozen=True)
 class Recipe:
-    """A run starts from the weights `init`, or else from new heads on `backbone`, or else anew.
+    """A run starts from the weights `init`, or `transfer`'s layers, or a `backbone`, or anew.
 
     A stage goes on with the schedule of the weights `continue_from`, and ends at `stop_after`.
     """
@@ -59,6 +59,7 @@ class Recipe:
     seed: int = 0
     model: str | None = None  # one of MODELS; by default that of `init`, or the single-stage one
     init: str | None = None
+    transfer: str | None = None
     backbone: Path | None = None
     learning_rate: float | None = None
     device: str = "cpu"
@@ -100,7 +101,7 @@ class Run:
             check_triton()  # the loss needs it
             torch.backends.cudnn.deterministic = True
         torch.manual_seed(recipe.seed)
-        start = starting_point(recipe.model, recipe.continue_from or recipe.init, recipe.backbone)
+        start = _start(recipe)
         self._progress = _first_progress(recipe, start, data_digest(data_sets, validation))
         first_step = self.rounds_done * recipe.steps
         training = [one for part in data_sets for one in part.photographs]
@@ -163,6 +164,14 @@ class Run:
         header = {**trained.model.header(), "training": asdict(self._progress)}
         write_weights(self._out, header, trained.tensors)
         return True
+
+
+def _start(recipe: Recipe) -> Start:
+    if recipe.transfer is None:
+        return starting_point(recipe.model, recipe.continue_from or recipe.init, recipe.backbone)
+    if recipe.model not in (None, "single-stage"):
+        raise ValueError(f"--transfer is for the single-stage model, not {recipe.model}")
+    return transferred(recipe.transfer)
 
 
 def _first_progress(recipe: Recipe, start: Start, data: str) -> Progress:

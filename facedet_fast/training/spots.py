@@ -50,10 +50,15 @@ class Spots:
         self._face_bounds = self._cumulative(self._weights, self._scene_of)
         self._scene_bounds = self._cumulative(np.ones(len(every_scene)), every_scene)
 
-    def on_face(self, rng: np.random.Generator, room: int, alone: bool) -> Spot:
-        """Return a face's centre, for a tile of `room` pixels that may be `alone` in its mosaic."""
+    def on_face(
+        self, rng: np.random.Generator, room: int, alone: bool
+    ) -> tuple[Spot, tuple[float, float]]:
+        """Return a face's centre, and its width and height in the tile.
+
+        The tile has `room` pixels a side, and may be `alone` in its mosaic.
+        """
         if not self._face_bounds[-1]:
-            return self.anywhere(rng)
+            return self.anywhere(rng), (0, 0)
         nth = _draw(rng, self._face_bounds)
         x1, y1, x2, y2 = self._boxes[nth].tolist()
         height = y2 - y1
@@ -63,7 +68,8 @@ class Spots:
             # Also faces too large for the network, whose parts must not pass for faces.
             lowest, highest = _FULL_WEIGHT_HEIGHT, min(3 * height, 2.5 * _HIGHEST_FACE)
         shown = _log_uniform(rng, lowest, highest)
-        return Spot(int(self._scene_of[nth]), (x1 + x2) / 2, (y1 + y2) / 2, height / shown)
+        spot = Spot(int(self._scene_of[nth]), (x1 + x2) / 2, (y1 + y2) / 2, height / shown)
+        return spot, ((x2 - x1) / spot.step, shown)
 
     def anywhere(self, rng: np.random.Generator) -> Spot:
         """Return any point of any scene."""

@@ -70,6 +70,21 @@ def starting_point(model: str | None, weights: str | Path | None, backbone: Path
     return Start(architecture, network.model, network)
 
 
+def transferred(weights: str | Path) -> Start:
+    """Return the default network, with every layer that `weights` has under the same name.
+
+    A layer that is narrower here takes the first of its channels.
+    """
+    source = starting_point("single-stage", weights, None)
+    network = SingleStageNetwork(default_model(source.has_landmarks))
+    given = source.network.state_dict()
+    for name, value in network.state_dict().items():  # shares the module's memory
+        if name in given and given[name].shape[2:] == value.shape[2:]:
+            common = tuple(map(slice, np.minimum(value.shape, given[name].shape)))
+            value[common] = given[name][common]
+    return source._replace(model=network.model, network=network)
+
+
 def lend_landmarks(weights: Weights, scenes: Sequence[Scene]) -> None:
     """Label the scenes' faces with the landmarks that `weights` find.
 

@@ -6,7 +6,7 @@ import numpy as np
 from facedet_fast.compiling import cached_njit
 from facedet_fast.training.intrinsics import load_eight_bytes, prefetch
 
-_GREY = 0x808080
+GREY = 0x808080
 # Photographs come from main memory, along lines that the processor does not foresee.
 _PREFETCHED_ROWS, _PREFETCH_EVERY = 6, 8
 # Whole vectors at any width, so that no row ends in a scalar loop.
@@ -42,7 +42,7 @@ def warp(
 
     def pixel(column: int, row: int) -> np.int64:
         if not (0 <= column < width and 0 <= row < height):
-            return np.int64(_GREY)
+            return np.int64(GREY)
         at = row * row_bytes + 3 * column
         return np.int64(data[at]) | np.int64(data[at + 1]) << 8 | np.int64(data[at + 2]) << 16
 
@@ -67,7 +67,7 @@ def warp(
                     upper[i] = pixel(left, top) | pixel(left + 1, top) << 24
                     lower[i] = pixel(left, top + 1) | pixel(left + 1, top + 1) << 24
                 else:
-                    upper[i] = lower[i] = _GREY | _GREY << 24
+                    upper[i] = lower[i] = GREY | GREY << 24
         if noise_strength:
             for i in range(count):
                 grain[i] = noise[row, i] * np.float32(noise_strength)
