@@ -38,13 +38,20 @@ def register(commands: argparse._SubParsersAction) -> None:
     add("--model", choices=["single-stage", "window", "lab"], help="default: single-stage")
     start = parser.add_mutually_exclusive_group().add_argument
     start("--init", metavar="WEIGHTS", help="fine-tune a weights file, or a shipped model by name")
-    start("--transfer", metavar="WEIGHTS", help="start the default network with a file's layers")
     start("--backbone", type=Path, metavar="FILE", help="a pretrained ResNet-18 or ResNet-34")
     start("--continue-from", type=Path, metavar="WEIGHTS", help="go on with a stage's schedule")
     add("--stop-after", type=_count, metavar="ROUND", help="end this stage of the schedule there")
     add("--rounds", type=_count, default=20, help="default: %(default)s")
     add("--steps", type=_count, default=1500, help="batches in a round (default: %(default)s)")
     add("--learning-rate", type=_rate, metavar="RATE", help="default: 0.003, or 0.0003 with --init")
+    add("--batch-size", type=_count, metavar="MOSAICS", help="default: 16")
+    add(
+        "--memory",
+        type=_rate,
+        default=5.5,
+        metavar="GB",
+        help="for decoded photographs (default: %(default)s)",
+    )
     add("--seed", type=int, default=0, help="default: %(default)s")
     add("--device", default="cpu", help="cpu or cuda (default: %(default)s)")
     again = parser.add_mutually_exclusive_group().add_argument
@@ -104,7 +111,7 @@ def _check_nothing_is_lost(arguments: argparse.Namespace) -> None:
     out, checkpoint = arguments.out, checkpoint_path(arguments.out)
     if out.is_dir():
         raise IsADirectoryError(f"{out} is a folder; --out names the weights file")
-    starts = arguments.init, arguments.transfer, arguments.continue_from, arguments.backbone
+    starts = arguments.init, arguments.continue_from, arguments.backbone
     for start in filter(None, starts):
         if out.exists() and Path(start).exists() and out.samefile(start):
             raise ValueError(f"--out would replace {start}, which the run starts from")

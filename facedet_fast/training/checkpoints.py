@@ -10,8 +10,8 @@ from torch import Tensor
 
 from facedet_fast.detector.weights import Weights, read_weights, write_weights
 from facedet_fast.files import replace_file
-from facedet_fast.training.loop import Model, Task
 from facedet_fast.training.optimizer import Optimizer
+from facedet_fast.training.task import Model, Task
 
 
 def checkpoint_path(out: Path) -> Path:

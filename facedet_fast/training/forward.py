@@ -45,7 +45,9 @@ class _Autocast(nn.Module):
     def forward(self, batch: Tensor) -> Any:
         pixels = batch.to(self._device)[:, :3].to(self._dtype, memory_format=torch.channels_last)
         is_mixed = self._dtype == torch.bfloat16
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=is_mixed):
+        with torch.autocast(
+            self._device.type, torch.bfloat16, enabled=is_mixed, cache_enabled=False
+        ):
             return self.network(pixels)
 
 

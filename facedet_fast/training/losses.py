@@ -7,7 +7,7 @@ from torch import Tensor
 from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.detector.single_stage import decode_boxes, decode_landmarks
 from facedet_fast.graph import Grid
-from facedet_fast.ops.iou import box_iou, distance_box_iou
+from facedet_fast.reference.iou import box_iou
 from facedet_fast.training.faces import BOX, CHANCE, POINTS
 from facedet_fast.training.samples import BACKGROUND, FACE, has_box
 from facedet_fast.training.targets import IGNORED, NEARBY, POSITIVE
@@ -47,15 +47,18 @@ def head_loss(
     `owners` are rows of the table `faces`. A box that is a face only by some chance teaches as a
     face that often, and as background otherwise.
     """
-    outputs = outputs.permute(0, 2, 3, 1)
-    cells = ((roles == POSITIVE) | (roles == NEARBY)).nonzero(as_tuple=True)
-    _, rows, columns = cells
-    on_faces, truth = outputs[cells].float(), faces[owners[cells]]
-    boxes = decode_boxes(on_faces, rows, columns, grid)
-    true_boxes, chances = truth[:, BOX], truth[:, CHANCE]
+    _, height, width = roles.shape
+    outputs, roles = outputs.permute(0, 2, 3, 1).flatten(end_dim=2), roles.flatten()
+    has_face = (roles == POSITIVE) | (roles == NEARBY)
+    # A GPU takes every cell, as picking some would make it wait, and vary the shapes.
+    cells = slice(None) if roles.is_cuda else has_face.nonzero()[:, 0]
+    places = torch.arange(len(roles), device=roles.device)[cells]
+    on_faces, truth = outputs[cells].float(), faces[owners.flatten()[cells]]
+    boxes = decode_boxes(on_faces, places // width % height, places % width, grid)
+    true_boxes, chances = truth[:, BOX], truth[:, CHANCE] * has_face[cells]
     positive = roles[cells] == POSITIVE
 
-    errors = 1 - distance_box_iou(boxes, true_boxes, aligned=True)
+    errors = 1 - box_iou(boxes, true_boxes, "distance", aligned=True)
     if "landmarks" in model.outputs:
         errors = errors + _landmark_errors(decode_landmarks(on_faces, boxes.detach()), truth)
     location_loss = (torch.where(positive, 1.0, _NEARBY_WEIGHT) * chances * errors).sum()
@@ -78,5 +81,5 @@ def _landmark_errors(points: Tensor, faces: Tensor) -> Tensor:
     """Return each face's weighted L1 error over the points that it has, in its own size."""
     true_points = faces[:, POINTS]
     distances = (points.flatten(1) - true_points.nan_to_num()).abs() * true_points.isfinite()
-    sizes = (faces[:, 2:4] - faces[:, :2]).prod(dim=1).sqrt()
+    sizes = ((faces[:, 2] - faces[:, 0]) * (faces[:, 3] - faces[:, 1])).sqrt()
     return _LANDMARK_WEIGHT * distances.sum(dim=1) / sizes.clamp(min=_SHARP_FACE_SIZE)

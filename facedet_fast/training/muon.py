@@ -38,12 +38,12 @@ class Muon(torch.optim.Optimizer):
                 momentum = state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
                 kernel.mul_(1 - group["lr"] * group["weight_decay"])
                 matrix, update = _as_wide(kernel), _as_wide(kernel.grad.lerp(momentum, _MOMENTUM))
-                rate = group["lr"] * _UPDATE_RMS * matrix.shape[1] ** 0.5
-                by_height[len(matrix)].append((matrix, update, rate))
+                by_height[len(matrix)].append((matrix, update, torch.as_tensor(group["lr"])))
         for entries in by_height.values():
             matrices, updates, rates = zip(*entries, strict=True)
             for matrix, update, rate in zip(matrices, _orthogonalized(updates), rates, strict=True):
-                matrix.sub_(update[:, : matrix.shape[1]], alpha=rate)
+                scale = _UPDATE_RMS * matrix.shape[1] ** 0.5
+                matrix.addcmul_(update[:, : matrix.shape[1]], rate, value=-scale)
 
 
 def _as_wide(kernel: Tensor) -> Tensor:

@@ -34,6 +34,9 @@ class Optimizer:
         first_step: int = 0,
     ) -> None:
         self._rate, self._total_steps, self._first_step = rate, total_steps, first_step
+        device = next(network.parameters()).device
+        # Tensors, so that a recorded step reads the rates of the step that replays it.
+        self._new_rate, self._pretrained_rate = torch.zeros(2, device=device)
         muon = []
         adam: dict[tuple[bool, float], list[Tensor]] = defaultdict(list)
         for name, parameter in network.named_parameters():
@@ -51,9 +54,10 @@ class Optimizer:
             }
             for is_pretrained, decay in sorted(adam)
         ]
+        is_on_gpu = device.type == "cuda"
         self._parts = [
             Muon(muon, rate, _WEIGHT_DECAY),
-            torch.optim.AdamW(adam_groups, betas=(0.9, 0.99), fused=True),
+            torch.optim.AdamW(adam_groups, betas=(0.9, 0.99), fused=True, capturable=is_on_gpu),
         ]
 
     def rate_at(self, number: int) -> float:
@@ -65,14 +69,18 @@ class Optimizer:
             rate *= min(1.0, (number - self._first_step + 1) / _STAGE_WARM_UP_STEPS)
         return rate
 
-    def step(self, number: int) -> None:
-        """Apply the gradients of the run's step `number`, counted from 0."""
+    def go_to(self, number: int) -> None:
+        """Take up the rates of the run's step `number`, counted from 0."""
         rate = self.rate_at(number)
         is_frozen = number < _FROZEN_SHARE * self._total_steps
-        pretrained_rate = 0.0 if is_frozen else rate * _PRETRAINED_RATE
+        self._new_rate.fill_(rate)
+        self._pretrained_rate.fill_(0.0 if is_frozen else rate * _PRETRAINED_RATE)
+
+    def step(self) -> None:
+        """Apply the gradients."""
         for part in self._parts:
             for group in part.param_groups:
-                group["lr"] = pretrained_rate if group["pretrained"] else rate
+                group["lr"] = self._pretrained_rate if group["pretrained"] else self._new_rate
             part.step()
 
     def state(self) -> dict[str, Tensor]:

@@ -16,7 +16,6 @@ from facedet_fast.detector.devices import checked_device
 from facedet_fast.detector.model import WindowModel
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import MODELS, write_weights
-from facedet_fast.ops.backends.gpu import check_triton
 from facedet_fast.training.checkpoints import (
     checkpoint_path,
     claiming,
@@ -25,7 +24,7 @@ from facedet_fast.training.checkpoints import (
 )
 from facedet_fast.training.digests import data_digest, format_1_data_digest, network_digest
 from facedet_fast.training.forward import training_module
-from facedet_fast.training.loop import Task, Trained, train_round
+from facedet_fast.training.loop import train_round
 from facedet_fast.training.optimizer import LEARNING_RATE, Optimizer
 from facedet_fast.training.progress import (
     DATA,
@@ -37,11 +36,18 @@ from facedet_fast.training.progress import (
     resumed_progress,
 )
 from facedet_fast.training.scenes import Scene
-from facedet_fast.training.single_stage_task import SingleStageTask
-from facedet_fast.training.starting_point import Start, lend_landmarks, starting_point, transferred
+from facedet_fast.training.single_stage_task import BATCH_SIZE, SingleStageTask
+from facedet_fast.training.starting_point import Start, lend_landmarks, starting_point
+from facedet_fast.training.steps import ReplayedStep, Step
+from facedet_fast.training.task import Task, Trained
 from facedet_fast.training.window_task import WindowTask
-from facedet_fast.training.workers import with_shared_gradients, worker_device, worker_rank
-from facedet_fast.training.working_set import DataSet, WorkingSet, read_scenes
+from facedet_fast.training.workers import (
+    is_launched,
+    with_shared_gradients,
+    worker_device,
+    worker_rank,
+)
+from facedet_fast.training.working_set import BUDGET_BYTES, DataSet, WorkingSet, read_scenes
 
 _FINE_TUNING_RATE = LEARNING_RATE / 10
 _HELD_OUT_BYTES = 300_000_000  # the others are decoded at each validation
@@ -49,7 +55,7 @@ _HELD_OUT_BYTES = 300_000_000  # the others are decoded at each validation
 
 @dataclass(frozen=True)
 class Recipe:
-    """A run starts from the weights `init`, or `transfer`'s layers, or a `backbone`, or anew.
+    """A run starts from the weights `init`, or a `backbone`, or anew.
 
     A stage goes on with the schedule of the weights `continue_from`, and ends at `stop_after`.
     """
@@ -59,12 +65,13 @@ class Recipe:
     seed: int = 0
     model: str | None = None  # one of MODELS; by default that of `init`, or the single-stage one
     init: str | None = None
-    transfer: str | None = None
     backbone: Path | None = None
     learning_rate: float | None = None
     device: str = "cpu"
     continue_from: Path | None = None
     stop_after: int | None = None
+    batch_size: int | None = None  # mosaics
+    memory: float = BUDGET_BYTES / 1e9  # gigabytes of decoded photographs
 
     @property
     def last_round(self) -> int:
@@ -98,10 +105,11 @@ class Run:
         self._out, self._recipe = out, recipe
         device = worker_device(checked_device(recipe.device))
         if device.type == "cuda":
-            check_triton()  # the loss needs it
             torch.backends.cudnn.deterministic = True
         torch.manual_seed(recipe.seed)
-        start = _start(recipe)
+        start = starting_point(recipe.model, recipe.continue_from or recipe.init, recipe.backbone)
+        if recipe.batch_size and isinstance(start.model, WindowModel):
+            raise ValueError("--batch-size is for the single-stage model")
         self._progress = _first_progress(recipe, start, data_digest(data_sets, validation))
         first_step = self.rounds_done * recipe.steps
         training = [one for part in data_sets for one in part.photographs]
@@ -124,14 +132,16 @@ class Run:
         # With a merit on record, the weights beside it are already this run's.
         claims = checkpoint is None and self._progress.best == -math.inf and worker_rank() == 0
         with claiming(checkpoint_path(out), start.model) if claims else nullcontext():
-            working_set = WorkingSet(data_sets, max(self.rounds_done * recipe.steps - 1, 0))
+            last_step = max(self.rounds_done * recipe.steps - 1, 0)
+            working_set = WorkingSet(data_sets, last_step, round(recipe.memory * 1e9))
             if start.weights and start.has_landmarks and not has_landmark_labels:
                 lend_landmarks(start.weights, working_set.scenes)
-            self.task = _task(start, working_set, read_scenes(validation, _HELD_OUT_BYTES))
+            held_out = read_scenes(validation, _HELD_OUT_BYTES)
+            self.task = _task(start, working_set, held_out, recipe.batch_size or BATCH_SIZE)
         if checkpoint:
             restore(checkpoint, self.task, self._optimizer)
         keep_freed_memory()
-        self._module = with_shared_gradients(training_module(start.network))
+        self._step = _step(self.task, self._optimizer, device)
 
     @property
     def rounds_done(self) -> int:
@@ -145,7 +155,7 @@ class Run:
             self._keep_if_best(task.validate())  # there may be no round left to write it
         while progress.rounds < recipe.last_round:
             steps = range(progress.rounds * recipe.steps, (progress.rounds + 1) * recipe.steps)
-            loss = train_round(task, self._optimizer, steps, recipe.seed, on_step, self._module)
+            loss = train_round(task, self._step, steps, recipe.seed, on_step)
             if not math.isfinite(loss):
                 raise ValueError("the loss is no longer finite: lower the learning rate")
             progress.rounds += 1
@@ -164,14 +174,6 @@ class Run:
         header = {**trained.model.header(), "training": asdict(self._progress)}
         write_weights(self._out, header, trained.tensors)
         return True
-
-
-def _start(recipe: Recipe) -> Start:
-    if recipe.transfer is None:
-        return starting_point(recipe.model, recipe.continue_from or recipe.init, recipe.backbone)
-    if recipe.model not in (None, "single-stage"):
-        raise ValueError(f"--transfer is for the single-stage model, not {recipe.model}")
-    return transferred(recipe.transfer)
 
 
 def _first_progress(recipe: Recipe, start: Start, data: str) -> Progress:
@@ -197,6 +199,7 @@ def _first_progress(recipe: Recipe, start: Start, data: str) -> Progress:
     else:
         origin = network_digest(start.network) if start.weights or recipe.backbone else "new"
     settings |= {RATE: recipe.learning_rate or rate, DATA: data, ORIGIN: origin}
+    settings["batch size"] = recipe.batch_size
     return Progress(settings, rounds, pretrained=pretrained)
 
 
@@ -204,8 +207,16 @@ def _has_landmarks(photograph: Photograph) -> bool:
     return photograph.landmarks is not None and bool(np.isfinite(photograph.landmarks).any())
 
 
-def _task(start: Start, training: WorkingSet, validation: Sequence[Scene]) -> Task:
+def _task(start: Start, training: WorkingSet, validation: Sequence[Scene], batch_size: int) -> Task:
     if isinstance(start.model, WindowModel):
         return WindowTask(start.model, start.network, training, validation)
     assert isinstance(start.network, SingleStageNetwork)
-    return SingleStageTask(start.network, training, validation)
+    return SingleStageTask(start.network, training, validation, batch_size)
+
+
+def _step(task: Task, optimizer: Optimizer, device: torch.device) -> Step:
+    module = training_module(task.network)
+    if is_launched():
+        return Step(task, with_shared_gradients(module), optimizer)
+    can_replay = device.type == "cuda" and isinstance(task, SingleStageTask)
+    return (ReplayedStep if can_replay else Step)(task, module, optimizer)

@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from numba.extending import register_jitable
 from PIL import Image
 
+from facedet_fast.compiling import cached_njit
 from facedet_fast.datasets import Photograph
 from facedet_fast.images import load_image, load_pixels
 from facedet_fast.training.colours import SAME_COLOUR
@@ -28,9 +30,10 @@ class Scene:
         self.photograph = photograph
         self.size = picture.size
         self.faces = face_table(photograph, self.size)
-        self._first_level = self._finest_level_needed()
-        self._octaves = self._halvings(picture)
-        self.nbytes = sum(octave.nbytes for octave in self._octaves) + mmap.PAGESIZE
+        self.first_level = self._finest_level_needed()
+        self.octaves = self._halvings(picture)
+        self.octave_count = len(self.octaves)
+        self.nbytes = sum(octave.nbytes for octave in self.octaves) + mmap.PAGESIZE
 
     @property
     def boxes(self) -> np.ndarray:
@@ -49,23 +52,23 @@ class Scene:
 
     @property
     def is_loaded(self) -> bool:
-        return bool(self._octaves)
+        return bool(self.octaves)
 
     @property
     def pixels(self) -> np.ndarray:
         """The photograph as RGB [H,W,3]."""
-        if self.is_loaded and self._first_level == 0:
-            return self._octaves[0]
+        if self.is_loaded and self.first_level == 0:
+            return self.octaves[0]
         return load_pixels(self.photograph.path)
 
     def load(self) -> None:
         """Decode the pixels, unless they are in memory."""
         if not self.is_loaded:
-            self._octaves = self._halvings(load_image(self.photograph.path))
+            self.octaves = self._halvings(load_image(self.photograph.path))
 
     def release(self) -> None:
         """Give the pixels' memory back."""
-        self._octaves = []
+        self.octaves = []
 
     @contextmanager
     def loaded(self) -> Iterator[None]:
@@ -90,11 +93,9 @@ class Scene:
         `blur_octaves` takes the pixels from a smaller one than that.
         """
         self.load()
-        level = int(math.log2(math.hypot(affine[0, 1], affine[1, 1])) + blur_octaves)
-        nth = min(max(level - self._first_level, 0), len(self._octaves) - 1)
-        scale = 2 ** (self._first_level + nth)
+        nth, scaled = octave_for(affine, blur_octaves, self.first_level, self.octave_count)
         noise = np.zeros(out.shape, np.float32) if noise is None else noise
-        warp(out, self._octaves[nth], affine / scale, colour, noise, noise_strength)
+        warp(out, self.octaves[nth], scaled, colour, noise, noise_strength)
 
     def _finest_level_needed(self) -> int:
         smallest_face = heights_of(self.faces)[self.faces[:, CHANCE] > 0].min(initial=math.inf)
@@ -107,7 +108,7 @@ class Scene:
         return level
 
     def _halvings(self, picture: Image.Image) -> list[np.ndarray]:
-        pictures = [picture.reduce(2**self._first_level) if self._first_level else picture]
+        pictures = [picture.reduce(2**self.first_level) if self.first_level else picture]
         while min(pictures[-1].size) >= _SMALLEST_OCTAVE:
             pictures.append(pictures[-1].reduce(2))
         # A mapping of its own goes straight back to the system. The heap would fragment.
@@ -120,6 +121,17 @@ class Scene:
         return octaves
 
 
+@cached_njit()
+def octave_for(
+    affine: np.ndarray, blur_octaves: float, first_level: int, count: int
+) -> tuple[int, np.ndarray]:
+    """Return which of a scene's `count` octaves a view reads, and the view in its pixels."""
+    level = int(math.log2(math.hypot(affine[0, 1], affine[1, 1])) + blur_octaves)
+    nth = min(max(level - first_level, 0), count - 1)
+    return nth, affine / 2.0 ** (first_level + nth)
+
+
+@register_jitable
 def view_of(
     centre: tuple[float, float],
     at: tuple[float, float],
@@ -133,7 +145,7 @@ def view_of(
     cos, sin = math.cos(angle), math.sin(angle)
     a, b, d, e = steps[0] * cos, -steps[1] * sin, steps[0] * sin, steps[1] * cos
     return np.array(
-        [[a, b, centre[0] - a * at[0] - b * at[1]], [d, e, centre[1] - d * at[0] - e * at[1]]]
+        ((a, b, centre[0] - a * at[0] - b * at[1]), (d, e, centre[1] - d * at[0] - e * at[1]))
     )
 
 

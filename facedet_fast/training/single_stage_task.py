@@ -1,8 +1,6 @@
 """What the single-stage network learns from, and how it is judged."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -15,18 +13,19 @@ from facedet_fast.detector.cpu_runner import CpuRunner
 from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.evaluation import AP_THRESHOLD, ap_by_height, landmark_errors
-from facedet_fast.graph import Grid
 from facedet_fast.training.calibration import USUAL_CALIBRATION, calibrate
-from facedet_fast.training.faces import BOX, CHANCE, POINTS
-from facedet_fast.training.loop import Sample, Trained
+from facedet_fast.training.faces import BOX, CHANCE, COLUMNS, POINTS
 from facedet_fast.training.losses import head_loss
-from facedet_fast.training.mosaics import SIDES, Mosaic, Mosaics
+from facedet_fast.training.mined_spots import MinedSpots
+from facedet_fast.training.mosaics import SIDES, Mosaics, Shown
+from facedet_fast.training.prefetching import prefetched
 from facedet_fast.training.scenes import Scene, as_rgb
-from facedet_fast.training.spots import Spot
-from facedet_fast.training.targets import BACKGROUND, POSITIVE, assign_cells
+from facedet_fast.training.targets import BACKGROUND, POSITIVE, assign_batch
+from facedet_fast.training.task import Sample, Trained
 from facedet_fast.training.working_set import WorkingSet
 
-_MINED_POOL = 20_000
+BATCH_SIZE = 16
+_USUAL_MOST_FACES = 128  # of a mosaic, on average over a batch
 # A score of about 0.27, before calibration.
 _HARD_LOGIT = -1.0
 # Small faces are the many, but a missed large one is what users see.
@@ -43,50 +42,56 @@ class SingleStageTask:
         network: SingleStageNetwork,
         training: WorkingSet,
         validation: Sequence[Scene],
-        batch_size: int = 16,
+        batch_size: int = BATCH_SIZE,
     ) -> None:
         self.model, self.network = network.model, network
         self._working_set, self._validation = training, validation
-        self._mosaics = Mosaics(training)
+        self._mosaics, self._mined = Mosaics(training), MinedSpots(training)
         self._batch_size = batch_size
-        self._mined: deque[Spot] = deque(maxlen=_MINED_POOL)
+        self._device = next(network.parameters()).device
+        self._grids = [network.grids[head.name] for head in self.model.heads]
+        finest_stride = min(grid.stride for grid in self._grids)
+        self._is_finest = [grid.stride == finest_stride for grid in self._grids]
 
-    def batches(
-        self, rng: np.random.Generator, steps: range
-    ) -> Iterator[tuple[Tensor, list[Mosaic]]]:
-        draw = partial(self._mosaics.draw, mined=self._mined)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            each = pool.map if torch.get_num_threads() > 1 else map
-            for step in steps:
-                self._move_to(step)
-                side = SIDES[rng.integers(len(SIDES))]
-                words = np.empty((self._batch_size, side, side), np.uint32)
-                mosaics = list(each(draw, rng.spawn(self._batch_size), words))
-                yield as_batch(words), mosaics
+    def batches(self, rng: np.random.Generator, steps: range) -> Iterator[Sequence[Tensor]]:
+        for stay in self._working_set.stays(steps):
+            if self._working_set.move_to(stay.start):
+                self._mosaics.refresh()
+                self._mined.keep_resident(self._mined.spots)
+            jobs = (partial(self._batch, *rng.spawn(1), self._mined.spots) for _ in stay)
+            yield from prefetched(jobs, self._device)
 
-    def _move_to(self, step: int) -> None:
-        """Take up the scenes of that step, and forget the mined spots of the others."""
-        if self._working_set.move_to(step):
-            self._mosaics.spots.refresh()
-            kept = [spot for spot in self._mined if self._working_set.resident[spot.scene]]
-            self._mined.clear()
-            self._mined.extend(kept)
+    def targets_of(self, shown: Shown, side: int) -> list[Tensor]:
+        """Return the tiles, the faces, and each head's roles and owners, for mosaics of `side`."""
+        # Few lengths, as a step is recorded for each. An owner may be the row after the last face.
+        rows = max(len(shown.faces), _USUAL_MOST_FACES * len(shown.tiles))
+        faces = np.zeros((2 ** rows.bit_length(), COLUMNS), np.float32)
+        faces[: len(shown.faces)] = shown.faces
+        arrays, sides = [shown.tiles, faces], self.model.graph.sides(side)
+        for head, grid, is_finest in zip(
+            self.model.heads, self._grids, self._is_finest, strict=True
+        ):
+            cells = (sides[head.name],) * 2, grid.stride, grid.centre
+            arrays += assign_batch(faces, shown.face_starts, *cells, head.face_heights, is_finest)
+        return [torch.from_numpy(array) for array in arrays]
 
-    def loss(self, outputs: list[Tensor], mosaics: list[Mosaic]) -> Tensor:
-        faces = np.concatenate([mosaic.faces for mosaic in mosaics])
-        grids = [self.network.grids[head.name] for head in self.model.heads]
-        finest_stride = min(grid.stride for grid in grids)
-        total, positives = outputs[0].new_zeros((), dtype=torch.float32), 0.0
-        for head, grid, output in zip(self.model.heads, grids, outputs, strict=True):
-            is_finest = grid.stride == finest_stride
-            roles, owners = _assign(mosaics, output.shape[2:], grid, head.face_heights, is_finest)
-            targets = (torch.from_numpy(part).to(output.device) for part in (roles, owners, faces))
-            weight = _FINEST_HEAD_WEIGHT if is_finest else 1.0
-            total = total + weight * head_loss(output, self.model, grid, *targets)
-            positives += weight * float(faces[owners[roles == POSITIVE], CHANCE].sum())
-            logits = output[:, 0].detach().float().cpu().numpy()
-            self._mine(mosaics, (logits > _HARD_LOGIT) & (roles == BACKGROUND), grid)
-        return total / max(positives, len(mosaics))
+    def loss(self, outputs: list[Tensor], targets: Sequence[Tensor]) -> Tensor:
+        faces, totals, positives = targets[1], [], []
+        for nth, (roles, owners) in enumerate(_by_head(targets)):
+            weight = _FINEST_HEAD_WEIGHT if self._is_finest[nth] else 1.0
+            grid = self._grids[nth]
+            totals.append(weight * head_loss(outputs[nth], self.model, grid, roles, owners, faces))
+            positives.append(weight * (faces[:, CHANCE][owners] * (roles == POSITIVE)).sum())
+        return torch.stack(totals).sum() / torch.stack(positives).sum().clamp(min=len(outputs[0]))
+
+    def review(self, outputs: list[Tensor], targets: Sequence[Tensor]) -> None:
+        mosaics, points = [], []
+        for output, grid, (roles, _) in zip(outputs, self._grids, _by_head(targets), strict=True):
+            is_false = (output[:, 0] > _HARD_LOGIT) & (roles == BACKGROUND)
+            cells = is_false.nonzero().cpu().numpy()
+            mosaics.append(cells[:, 0])
+            points.append(grid.centre + cells[:, [2, 1]] * grid.stride)
+        self._mined.add(targets[0].cpu().numpy(), np.concatenate(mosaics), np.concatenate(points))
 
     def validate(self) -> Trained:
         """Fit the calibration and the threshold, then measure as the detector runs.
@@ -111,19 +116,25 @@ class SingleStageTask:
         return Trained(model, tensors, merit, summary)
 
     def sheet(self, rng: np.random.Generator, count: int) -> list[Sample]:
-        words, mosaics = self._plain_draw(rng, count, SIDES[0])
-        shown = [mosaic.faces[mosaic.faces[:, CHANCE] > 0] for mosaic in mosaics]
+        words, (faces, face_starts, _) = self._plain_draw(rng, count, SIDES[0])
+        taught = [some[some[:, CHANCE] > 0] for some in np.split(faces, face_starts[1:-1])]
         return [
             (pixels, faces[:, BOX], faces[:, POINTS].reshape(-1, 5, 2))
-            for pixels, faces in zip(as_rgb(words), shown, strict=True)
+            for pixels, faces in zip(as_rgb(words), taught, strict=True)
         ]
 
     def state(self) -> dict[str, Tensor]:
-        return {"mined": torch.tensor(self._mined, dtype=torch.float64)}
+        return {"mined": torch.tensor(self._mined.spots)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        spots = (Spot(int(scene), *rest) for scene, *rest in state["mined"].tolist())
-        self._mined.extend(spot for spot in spots if self._working_set.resident[spot.scene])
+        self._mined.keep_resident(state["mined"].numpy().reshape(-1, 4))
+
+    def _batch(self, rng: np.random.Generator, mined: np.ndarray) -> list[Tensor]:
+        side = SIDES[rng.integers(len(SIDES))]
+        shape, is_for_gpu = (self._batch_size, side, side, 4), self._device.type == "cuda"
+        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=is_for_gpu)
+        shown = self._mosaics.draw(rng, pixels.numpy().view(np.uint32)[..., 0], mined)
+        return [pixels.permute(0, 3, 1, 2), *self.targets_of(shown, side)]
 
     def _detect_held_out(
         self, model: SingleStageModel, tensors: dict[str, np.ndarray]
@@ -135,26 +146,10 @@ class SingleStageTask:
 
     def _plain_draw(
         self, rng: np.random.Generator, count: int, side: int
-    ) -> tuple[np.ndarray, list[Mosaic]]:
-        """Return mosaics without mined tiles, after their words."""
+    ) -> tuple[np.ndarray, Shown]:
+        """Return the words of mosaics without mined tiles, and what they show."""
         words = np.empty((count, side, side), np.uint32)
-        return words, [self._mosaics.draw(rng, one) for one in words]
-
-    def _mine(self, mosaics: list[Mosaic], false_cells: np.ndarray, grid: Grid) -> None:
-        """Keep one false face from each tile.
-
-        Not from a mined tile, or a face that the labels lack would stay in the pool for ever.
-        """
-        taken, scenes = set(), self._working_set.scenes
-        for nth, row, column in np.argwhere(false_cells).tolist():
-            x, y = grid.centre + column * grid.stride, grid.centre + row * grid.stride
-            for (left, top, right, bottom), spot, affine, mined in mosaics[nth].tiles:
-                if not (left <= x < right and top <= y < bottom) or mined or spot in taken:
-                    continue
-                taken.add(spot)
-                if scenes[spot.scene].is_fully_labelled:
-                    scene_x, scene_y = (affine @ (x - left, y - top, 1)).tolist()
-                    self._mined.append(Spot(spot.scene, scene_x, scene_y, spot.step))
+        return words, self._mosaics.draw(rng, words)
 
 
 def as_batch(words: np.ndarray) -> Tensor:
@@ -162,20 +157,6 @@ def as_batch(words: np.ndarray) -> Tensor:
     return torch.from_numpy(words[..., None].view(np.uint8)).permute(0, 3, 1, 2)
 
 
-def _assign(
-    mosaics: list[Mosaic],
-    size: Sequence[int],
-    grid: Grid,
-    face_heights: tuple[float, float],
-    is_finest: bool,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's role, and its face's row among those of all the mosaics."""
-    roles = np.zeros((len(mosaics), *size), np.uint8)
-    owners, first_face = np.zeros(roles.shape, np.int64), 0
-    for nth, (faces, _) in enumerate(mosaics):
-        assign_cells(
-            roles[nth], owners[nth], faces, grid.stride, grid.centre, face_heights, is_finest
-        )
-        owners[nth] += first_face
-        first_face += len(faces)
-    return roles, owners
+def _by_head(targets: Sequence[Tensor]) -> Iterator[tuple[Tensor, Tensor]]:
+    """Return each head's roles and owners."""
+    return zip(targets[2::2], targets[3::2], strict=True)

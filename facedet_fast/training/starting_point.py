@@ -17,8 +17,8 @@ from facedet_fast.detector.weights import MODELS, SINGLE_STAGE, Weights, model_o
 from facedet_fast.ops.iou import match_boxes
 from facedet_fast.training.backbone import pretrained_network
 from facedet_fast.training.faces import POINTS
-from facedet_fast.training.loop import Model
 from facedet_fast.training.scenes import Scene
+from facedet_fast.training.task import Model
 from facedet_fast.windows.networks import WINDOW_NETWORKS
 
 # A detection lends its landmarks to a labelled face if it scores and overlaps this much.
@@ -68,21 +68,6 @@ def starting_point(model: str | None, weights: str | Path | None, backbone: Path
         return Start(architecture, network.model, network, pretrained)
     network = SingleStageNetwork(default_model())
     return Start(architecture, network.model, network)
-
-
-def transferred(weights: str | Path) -> Start:
-    """Return the default network, with every layer that `weights` has under the same name.
-
-    A layer that is narrower here takes the first of its channels.
-    """
-    source = starting_point("single-stage", weights, None)
-    network = SingleStageNetwork(default_model(source.has_landmarks))
-    given = source.network.state_dict()
-    for name, value in network.state_dict().items():  # shares the module's memory
-        if name in given and given[name].shape[2:] == value.shape[2:]:
-            common = tuple(map(slice, np.minimum(value.shape, given[name].shape)))
-            value[common] = given[name][common]
-    return source._replace(model=network.model, network=network)
 
 
 def lend_landmarks(weights: Weights, scenes: Sequence[Scene]) -> None:

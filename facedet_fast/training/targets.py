@@ -11,6 +11,27 @@ from facedet_fast.training.faces import CHANCE
 BACKGROUND, POSITIVE, NEARBY, IGNORED = 0, 1, 2, 3
 
 
+@cached_njit(nogil=True)
+def assign_batch(
+    faces: np.ndarray,
+    face_starts: np.ndarray,
+    size: tuple[int, int],
+    stride: int,
+    centre: float,
+    heights: tuple[float, float],
+    is_finest: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the roles and owners [B,*size] of pictures whose faces begin at `face_starts`."""
+    shape = len(face_starts) - 1, size[0], size[1]
+    roles, owners = np.zeros(shape, np.uint8), np.zeros(shape, np.int32)
+    for nth in range(shape[0]):
+        first, end = face_starts[nth], face_starts[nth + 1]
+        assign_cells(roles[nth], owners[nth], faces[first:end], stride, centre, heights, is_finest)
+        for cell in np.ndindex(size):
+            owners[nth][cell] += first
+    return roles, owners
+
+
 @cached_njit()
 def assign_cells(
     roles: np.ndarray,

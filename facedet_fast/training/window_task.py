@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from facedet_fast.detector.model import WindowModel
 from facedet_fast.training.augmentation import augmented_crops, plain_crops
-from facedet_fast.training.loop import Sample, Trained
 from facedet_fast.training.losses import window_loss
 from facedet_fast.training.mining import EASY_LOGIT, hardest_background
 from facedet_fast.training.samples import (
@@ -24,12 +23,11 @@ from facedet_fast.training.samples import (
     windows_near_faces,
 )
 from facedet_fast.training.scenes import Scene
+from facedet_fast.training.task import Sample, Trained
 from facedet_fast.training.working_set import WorkingSet
 from facedet_fast.windows.networks import STRIDE, WINDOW
 from facedet_fast.windows.offsets import decode_offsets
 from facedet_fast.windows.sharing import share_features
-
-Targets = tuple[Tensor, Tensor]  # labels and offsets
 
 # The make-up of a batch.
 _NEAR_FACES, _MINED, _RANDOM = 128, 224, 32
@@ -60,7 +58,7 @@ class WindowTask:
         self._validation = validation
         self._mined: Samples | None = None
 
-    def batches(self, rng: np.random.Generator, steps: range) -> Iterator[tuple[Tensor, Targets]]:
+    def batches(self, rng: np.random.Generator, steps: range) -> Iterator[Sequence[Tensor]]:
         self._working_set.move_to(steps.start)
         near_faces = self._from_each_data_set(windows_near_faces, len(steps) * _NEAR_FACES)
         background = self._from_each_data_set(random_background, len(steps) * _RANDOM)
@@ -77,8 +75,11 @@ class WindowTask:
             for _ in steps
         )
 
-    def loss(self, outputs: Tensor, targets: Targets) -> Tensor:
+    def loss(self, outputs: Tensor, targets: Sequence[Tensor]) -> Tensor:
         return window_loss(outputs.float(), *(target.to(outputs.device) for target in targets))
+
+    def review(self, outputs: Tensor, targets: Sequence[Tensor]) -> None:
+        """Windows are mined between rounds instead."""
 
     def validate(self) -> Trained:
         recall = self._recall()
@@ -148,7 +149,7 @@ class WindowTask:
             for index in indices[torch.randperm(len(indices))[:scans]].tolist()
         ]
 
-    def _batch(self, rng: np.random.Generator, *parts: Samples) -> tuple[Tensor, Targets]:
+    def _batch(self, rng: np.random.Generator, *parts: Samples) -> Sequence[Tensor]:
         samples = Samples.join(parts)
         crops, offsets = augmented_crops(self._training, samples, rng)
-        return crops, (samples.labels, offsets)
+        return crops, samples.labels, offsets

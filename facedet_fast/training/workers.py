@@ -11,21 +11,19 @@ from torch import nn
 
 def worker_rank() -> int:
     """Return this process's number. Number 0 validates, prints and writes the files."""
-    return int(os.environ["RANK"]) if _is_launched() else 0
+    return int(os.environ["RANK"]) if is_launched() else 0
 
 
 def worker_device(device: torch.device) -> torch.device:
     """Return this process's own GPU, where torchrun started several for "cuda"."""
-    if _is_launched() and device.type == "cuda" and device.index is None:
+    if is_launched() and device.type == "cuda" and device.index is None:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     return device
 
 
 def with_shared_gradients(network: nn.Module) -> nn.Module:
-    """Return `network`, wrapped to average its gradients over torchrun's processes if any."""
-    if not _is_launched():
-        return network
+    """Return `network`, wrapped to average its gradients over torchrun's processes."""
     if not dist.is_initialized():
         dist.init_process_group("nccl" if next(network.parameters()).is_cuda else "gloo")
         atexit.register(dist.destroy_process_group)
@@ -40,5 +38,6 @@ def give_numba_torchs_threads() -> None:
         torch.set_num_threads(threads)
 
 
-def _is_launched() -> bool:
+def is_launched() -> bool:
+    """Whether torchrun started this process."""
     return dist.is_available() and dist.is_torchelastic_launched()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ BUDGET_BYTES = 5_500_000_000
 # At most this much is decoded for each step: half a megapixel, or about 5 ms.
 _TURNOVER_BYTES = 2_000_000
 _STEPS_BETWEEN_MOVES = 50
+_BYTES_FOR_A_THREAD = 1_250_000_000
 
 
 class DataSet(NamedTuple):
@@ -35,6 +37,7 @@ class WorkingSet:
         self, data_sets: Sequence[DataSet], step: int = 0, budget: int = BUDGET_BYTES
     ) -> None:
         self.scenes = read_scenes([one for part in data_sets for one in part.photographs], budget)
+        self._threads = _decoding_threads(budget)
         self.shares = np.array([part.share for part in data_sets], float)
         self.shares /= self.shares.sum()
         counts = [len(part.photographs) for part in data_sets]
@@ -51,6 +54,13 @@ class WorkingSet:
         self._ends = self._starts + sizes
         self.move_to(step)
 
+    def stays(self, steps: range) -> list[range]:
+        """Split `steps` into spans within which the working set does not move."""
+        if (self._spans >= self._totals).all():
+            return [steps]
+        moves = [step for step in steps[1:] if step % _STEPS_BETWEEN_MOVES == 0]
+        return [range(*span) for span in pairwise([steps.start, *moves, steps.stop])]
+
     def move_to(self, step: int) -> bool:
         """Decode the scenes of that step and release the others. Return whether any changed."""
         # The less of a data set is left out, the less hurry there is to bring it in.
@@ -65,7 +75,7 @@ class WorkingSet:
         for index in np.flatnonzero(~resident):
             self.scenes[index].release()
         missing = [self.scenes[i] for i in np.flatnonzero(resident) if not self.scenes[i].is_loaded]
-        with ThreadPoolExecutor(_decoding_threads()) as pool:
+        with ThreadPoolExecutor(self._threads) as pool:
             list(pool.map(Scene.load, missing))
         return True
 
@@ -73,7 +83,7 @@ class WorkingSet:
 def read_scenes(photographs: Sequence[Photograph], budget: int = 0) -> list[Scene]:
     """Decode every photograph, so that a bad one stops a run at once. Keep `budget` bytes."""
     scenes: list[Scene] = []
-    threads = _decoding_threads()
+    threads = _decoding_threads(budget)
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, len(photographs), 2 * threads):
             for scene in pool.map(Scene, photographs[start : start + 2 * threads]):
@@ -84,9 +94,9 @@ def read_scenes(photographs: Sequence[Photograph], budget: int = 0) -> list[Scen
     return scenes
 
 
-def _decoding_threads() -> int:
-    """Few, as each may hold a camera's whole photograph."""
-    return min(torch.get_num_threads(), 4)
+def _decoding_threads(budget: int) -> int:
+    """Few beside the memory allowed, as each may hold a camera's whole photograph."""
+    return min(torch.get_num_threads(), max(budget // _BYTES_FOR_A_THREAD, 4))
 
 
 def _divide(budget: float, shares: np.ndarray, totals: np.ndarray) -> np.ndarray:

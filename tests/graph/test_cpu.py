@@ -54,7 +54,7 @@ def networks(draw, quantizable):
         layers.append(
             Conv(f"down{stride}", f"s{stride // 2}", channels, kernel, 2, None, activation)
         )
-        layers += residual_block(f"s{stride}", f"down{stride}", channels)
+        layers += residual_block(f"s{stride}", f"down{stride}", channels, channels)
     torch.manual_seed(draw(st.integers(0, 99)))
     network = GraphModule(model_on(layers, "s8", "s16", "s32", landmarks=draw(st.booleans())).graph)
     for parameter in network.parameters():

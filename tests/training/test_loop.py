@@ -12,22 +12,25 @@ from facedet_fast.graph import IMAGE, Conv, Grid
 from facedet_fast.reports.sample import sample_photograph
 from facedet_fast.training import targets
 from facedet_fast.training.faces import BOX, POINTS
+from facedet_fast.training.forward import training_module
 from facedet_fast.training.loop import train_round
 from facedet_fast.training.losses import head_loss, window_loss
-from facedet_fast.training.mosaics import Mosaic
+from facedet_fast.training.mosaics import TILE_COLUMNS, Shown
 from facedet_fast.training.optimizer import Optimizer
 from facedet_fast.training.samples import BACKGROUND, FACE, IGNORED, UNUSABLE
 from facedet_fast.training.scenes import Scene, as_rgb
 from facedet_fast.training.single_stage_task import SingleStageTask, as_batch
 from facedet_fast.training.starting_point import lend_landmarks
+from facedet_fast.training.steps import Step
 from facedet_fast.windows.networks import WINDOW_NETWORKS
 
 
 def overfit(task, batch, steps):
     task.batches = lambda rng, steps: iter([batch] * len(steps))
     optimizer = Optimizer(task.network.to(memory_format=torch.channels_last), 1e-2, steps)
-    train_round(task, optimizer, range(steps - 5), seed=0)
-    return train_round(task, optimizer, range(steps - 5, steps), seed=0)
+    step = Step(task, training_module(task.network), optimizer)
+    train_round(task, step, range(steps - 5), seed=0)
+    return train_round(task, step, range(steps - 5, steps), seed=0)
 
 
 @pytest.mark.parametrize("architecture", WINDOW_NETWORKS)
@@ -38,27 +41,31 @@ def test_a_window_network_overfits_ten_samples(architecture):
         def loss(self, outputs, truth):
             return window_loss(outputs.float(), *truth)
 
+        def review(self, outputs, truth):
+            pass
+
     crops, labels = torch.rand(10, 3, 32, 32), torch.tensor([FACE, BACKGROUND] * 5)
-    assert overfit(TenWindows(), (crops, (labels, torch.rand(10, 4) - 0.5)), 250) < 0.01
+    assert overfit(TenWindows(), (crops, labels, torch.rand(10, 4) - 0.5), 250) < 0.01
     assert ((TenWindows.network(crops)[:, 0] > 0) == labels).all()
 
 
 def test_the_single_stage_network_overfits_ten_samples_and_finds_them(make_working_set):
-    rng, mosaics = np.random.default_rng(0), []
+    rng, faces = np.random.default_rng(0), []
     words = rng.integers(0, 2**32, (10, 64, 64), np.uint32) & 0x3F3F3F
     for picture, height in zip(words, np.linspace(12, 56, 10).astype(int).tolist(), strict=True):
         (x, y), width = rng.integers(0, 64 - height, 2), height * 3 // 4
         picture[y : y + height, x : x + width] |= 0xC0C0C0
         points = [x, y] + rng.random((5, 2)) * [width, height]
         points[rng.random(5) < 0.2] = np.nan
-        mosaics.append(Mosaic(np.float32([[x, y, x + width, y + height, 1, *points.flat]]), []))
+        faces.append(np.float32([x, y, x + width, y + height, 1, *points.flat]))
     nodes = [Conv("s4", IMAGE, 16, kernel=4, stride=4)]
     nodes += [Conv(f"s{2 * stride}", f"s{stride}", 32, stride=2) for stride in (4, 8, 16)]
     network = SingleStageNetwork(model_on(nodes, "s8", "s16", "s32", landmarks=True))
     task = SingleStageTask(network, make_working_set((10, 10, 50, 60)), [])
-    overfit(task, (as_batch(words), mosaics), 150)
+    shown = Shown(np.stack(faces), np.arange(11), np.zeros((10, 1, TILE_COLUMNS)))
+    overfit(task, (as_batch(words), *task.targets_of(shown, 64)), 150)
     runner = CpuRunner(network.model, network.export([as_batch(words)[:, :3]]), "auto")
-    for picture, ((face,), _) in zip(words, mosaics, strict=True):
+    for picture, face in zip(words, faces, strict=True):
         found = runner.find_faces(as_rgb(picture), 1.0, 0.5, 1)
         assert len(found) == 1
         assert box_iou(found.boxes, face[None, BOX]).item() > 0.8
@@ -108,7 +115,8 @@ def test_a_pretrained_layer_is_frozen_and_then_learns_at_a_tenth_of_the_rate():
         before = [layer.bias.detach().clone() for layer in network]
         for parameter in network.parameters():
             parameter.grad = torch.ones_like(parameter)
-        optimizer.step(step)
+        optimizer.go_to(step)
+        optimizer.step()
         old, new = (start - layer.bias for start, layer in zip(before, network, strict=True))
         assert new.min() > 0
         torch.testing.assert_close(old, new * share)

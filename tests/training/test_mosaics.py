@@ -9,7 +9,7 @@ from facedet_fast.datasets import MIRRORED_ORDER
 from facedet_fast.detector.architecture import default_model
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.training import mosaics
-from facedet_fast.training.colours import SAME_COLOUR, random_colours
+from facedet_fast.training.colours import random_colours
 from facedet_fast.training.faces import BOX, COLUMNS, POINTS, faces_in_tile
 from facedet_fast.training.scenes import as_rgb, view_of
 from facedet_fast.training.single_stage_task import SingleStageTask
@@ -37,16 +37,17 @@ def test_warp_equals_grid_sample(seed, size):
 
 
 def test_boxes_move_with_pixels(make_working_set, monkeypatch):
-    monkeypatch.setattr(mosaics, "random_colours", lambda rng, count: [SAME_COLOUR] * count)
-    monkeypatch.setattr(mosaics, "_OCCLUDED_SHARE", 0)
+    monkeypatch.setattr(mosaics, "_RECOLOURED_SHARE", 0)
+    monkeypatch.setattr(mosaics, "_OCCLUDED_SHARE", 0.0)
     source, rng = mosaics.Mosaics(make_working_set((170, 120, 227, 192))), np.random.default_rng(0)
     errors = []
-    for _ in range(20):
-        words = np.empty((mosaics.SIDES[0],) * 2, np.uint32)
-        mosaic = source.draw(rng, words)
-        for left, top, right, bottom in (tile.region for tile in mosaic.tiles):
+    pictures = np.empty((24, mosaics.SIDES[0], mosaics.SIDES[0]), np.uint32)
+    shown = source.draw(rng, pictures)
+    tables = np.split(shown.faces, shown.face_starts[1:-1])
+    for words, faces, tiles in zip(pictures, tables, shown.tiles, strict=True):
+        for left, top, right, bottom in tiles[:, mosaics.REGION].astype(int):
             white = as_rgb(words)[top:bottom, left:right, 0] > 200
-            boxes = mosaic.faces[:, :4] - [left, top, left, top]
+            boxes = faces[:, :4] - [left, top, left, top]
             whole = (boxes[:, :2] > 12).all(1) & (
                 boxes[:, 2:] < np.array(white.shape[::-1]) - 12
             ).all(1)
@@ -84,11 +85,11 @@ def test_a_false_face_is_mined_where_it_is_seen_unless_a_model_labelled(make_wor
     network = SingleStageNetwork(default_model())
     task = SingleStageTask(network, make_working_set((170, 120, 227, 192), scores=scores), [])
     affine = view_of((300, 50), (34, 18), (2, 2))
-    tile = mosaics.Tile((0, 0, 64, 64), mosaics.Spot(0, 0, 0, 2.0), affine, mined=False)
-    mosaic = mosaics.Mosaic(np.zeros((0, COLUMNS), np.float32), [tile])
+    tiles = np.array([[[0, 0, 64, 64, *affine.flat, 0, 2.0, False]]])
+    shown = mosaics.Shown(np.zeros((0, COLUMNS), np.float32), np.array([0, 0]), tiles)
     outputs = [torch.full((1, 5, side, side), -9.0) for side in (4, 8)]
     outputs[0][0, 0, 1, 2] = 3  # centred at (34, 18)
-    task.loss(outputs, [mosaic])
+    task.review(outputs, task.targets_of(shown, 64))
     expected = [pytest.approx([0, 300, 50, 2])] if scores is None else []
     assert task.state()["mined"].tolist() == expected
 
