@@ -47,9 +47,16 @@ def _area(box: tl.tuple) -> tl.tensor:
 
 
 @triton.jit
-def intersection_and_union(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+def shared_sides(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    """The width and height of the intersection. One is negative if the boxes are apart."""
     width = tl.minimum(a[2], b[2]) - tl.maximum(a[0], b[0])
     height = tl.minimum(a[3], b[3]) - tl.maximum(a[1], b[1])
+    return width, height
+
+
+@triton.jit
+def intersection_and_union(a: tl.tuple, b: tl.tuple) -> tl.tuple:
+    width, height = shared_sides(a, b)
     shared = tl.maximum(width, 0.0) * tl.maximum(height, 0.0)
     return shared, (_area(a) + _area(b)) - shared
 

@@ -40,40 +40,48 @@ class Launch:
     A `Launch` that is kept and called again goes straight to the compiled kernel.
     """
 
-    def __init__(self, kernel: Any, programs: int, **named: Any) -> None:
+    def __init__(self, kernel: Any, programs: int = 0, **named: Any) -> None:
         """`named` holds the kernel's other arguments, and Triton's options such as `num_warps`."""
         self.kernel = kernel
-        self.grid = (programs, 1, 1)
+        self.programs = programs
         given = tuple(named.pop(name) for name in kernel.arg_names if name in named)
         self.arguments = _map_sizes(given, int)
         # As wide as the size, but neither 1 nor a multiple of 16.
         self._stand_ins = _map_sizes(given, lambda size: size | 3)
         self.options = named
-        self._compiled: dict[tuple, Callable] = {}
+        self._compiled: dict[tuple, Any] = {}
 
-    def __call__(self, first: Tensor, *others: Tensor | None) -> None:
+    def __call__(
+        self, first: Tensor, *others: Tensor | None, programs: int = 0, sizes: tuple[int, ...] = ()
+    ) -> None:
+        """Where counts change with every call, one `Launch` takes `programs` and `sizes` here.
+
+        `sizes` follow the tensors. The kernel must annotate their types and not specialize on them.
+        """
         tensors = (first, *others)
         # All that Triton specializes a pointer on.
         pointers = [None if t is None else (t.dtype, checked_pointer(t) % 16 == 0) for t in tensors]
+        grid = (programs or self.programs, 1, 1)
         if INTERPRETED:
-            self._interpret(tensors)
+            self._interpret(grid, tensors, sizes)
             return
         key = (first.get_device(), *pointers)
         with torch.cuda.device_of(first):
             if key not in self._compiled:
-                self._compiled[key] = self.compile(*tensors)[self.grid]
-            self._compiled[key](*tensors, *self.arguments)
+                self._compiled[key] = self.compile(*tensors, *sizes)
+            self._compiled[key][grid](*tensors, *sizes, *self.arguments)
 
-    def compile(self, *tensors: Tensor | None) -> Any:
+    def compile(self, *leading: Tensor | int | None) -> Any:
         """Return Triton's compiled kernel for the current device, without running it."""
-        arguments = (*tensors, *self._stand_ins)
-        return self.kernel.run(*arguments, grid=self.grid, warmup=True, **self.options)
+        return self.kernel.run(*leading, *self._stand_ins, grid=None, warmup=True, **self.options)
 
-    def _interpret(self, tensors: tuple[Tensor | None, ...]) -> None:
+    def _interpret(
+        self, grid: tuple[int, ...], tensors: tuple[Tensor | None, ...], sizes: tuple[int, ...]
+    ) -> None:
         if any(t is not None and t.dtype == torch.bfloat16 for t in tensors):
             raise RuntimeError("Triton's interpreter computes bfloat16 wrongly: it needs a GPU")
         with _interpreter_lock, np.errstate(all="ignore"):
-            self.kernel[self.grid](*tensors, *self.arguments, **self.options)
+            self.kernel[grid](*tensors, *sizes, *self.arguments, **self.options)
 
 
 def divide_up(value: int, divisor: int) -> int:

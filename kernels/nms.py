@@ -2,7 +2,8 @@
 
 Boxes are put in visiting order, then taken a chunk at a time. *Marking* finds which boxes of the
 chunk overlap one another, and strikes out those that a kept box suppresses. *Resolving* walks the
-marks and appends to the kept boxes. Small images go through all three steps in one launch.
+marks and appends to the kept boxes. Small images go through all three steps in one launch. In
+large ones, `nms_spatial` first settles most boxes, and only the rest are taken in chunks.
 
 Each image's scratch holds three int32 arrays:
 
@@ -14,7 +15,7 @@ Loops are `while`, because Triton 3.6 cannot interpret `range` over a run-time v
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -22,8 +23,9 @@ import triton.language as tl
 from torch import Tensor
 
 from facedet_fast.kernels.launch import Launch, divide_up, float_bits, float_from_bits
+from facedet_fast.kernels.nms_spatial import settle
 from facedet_fast.kernels.rotated import prepare
-from facedet_fast.kernels.rule import load_candidates, suppresses, threshold_bits
+from facedet_fast.kernels.rule import Rule, load_candidates, suppresses
 
 WORD = tl.constexpr(32)
 TILE = tl.constexpr(128)
@@ -32,7 +34,7 @@ WORDS_PER_TILE = tl.constexpr(4)
 RIVALS = tl.constexpr(8)
 # A thread then has two rotated pairs at a time, and room for their registers.
 ROTATED_RIVALS = tl.constexpr(4)
-ROTATED_OPTIONS = {"num_warps": 8, "maxnreg": 224}
+ROTATED_WARPS = 8
 
 
 class Limits(NamedTuple):
@@ -40,6 +42,8 @@ class Limits(NamedTuple):
     chunk: int = 2048
     kept_shares: int = 128  # programs that test a tile against the kept boxes
     ranked_pairs: int = 2**29  # beyond this many comparisons, torch.sort orders the boxes
+    settled: int = 2**14  # beyond this many boxes, most are settled among their neighbours
+    neighbours: int = 128  # groups that a group may meet there
 
 
 LIMITS = Limits()
@@ -111,8 +115,8 @@ def _mark(
             earlier = first + tl.arange(0, STEP)
             rival = tl.load(order + tl.minimum(start + earlier, size - 1))
             rivals = load_candidates(boxes, idxs, offset, rival, ROTATED)
-            hit = suppresses(rivals, candidates, iou_bits, METRIC)
-            hit &= earlier[:, None] < later[None, :]
+            wanted = (earlier[:, None] < later[None, :]) & (index[None, :] >= 0)
+            hit = suppresses(rivals, candidates, wanted, iou_bits, METRIC)
             marks += tl.sum(tl.where(hit, 1 << (earlier[:, None] % WORD), 0), 0)
             first += STEP
         tl.store(order + size + size + word * span + later, marks, later < span)
@@ -142,11 +146,12 @@ def _strike(
         while first < end:
             rival = tl.load(kept + tl.minimum(first + tl.arange(0, STEP), end - 1)).to(tl.int32)
             rivals = load_candidates(boxes, idxs, offset, rival, ROTATED)
-            hit = suppresses(rivals, candidates, iou_bits, METRIC)
+            wanted = (struck == 0) & (index >= 0)
+            hit = suppresses(rivals, candidates, wanted[None, :], iou_bits, METRIC)
             struck |= tl.max(hit.to(tl.int32), 0)
             first += STEP
         # Other programs may store the same value, and nothing reads it during this launch.
-        tl.store(order + size + position, -1, (struck != 0) & (index >= 0))
+        tl.store(order + size + position, -1, struck != 0)
 
 
 @triton.jit
@@ -215,7 +220,8 @@ def _pad(kept: tl.tensor, count: tl.tensor, max_output: tl.tensor) -> None:
 
 
 # Sizes and thresholds change from call to call, and must not cause new compilations.
-_VARYING = ("size", "span", "start", "shares", "stride", "max_output", "iou_bits", "score_bits")
+_VARYING: tuple[str, ...] = ("size", "span", "start", "end", "shares", "stride", "max_output")
+_VARYING += ("iou_bits", "score_bits")
 
 
 @triton.jit(do_not_specialize=_VARYING)
@@ -226,11 +232,11 @@ def _one_launch_kernel(
     scratch: tl.tensor,
     indices: tl.tensor,
     counts: tl.tensor,
-    size: tl.tensor,
-    stride: tl.tensor,
-    max_output: tl.tensor,
-    iou_bits: tl.tensor,
-    score_bits: tl.tensor,
+    size: tl.int32,
+    stride: tl.int64,
+    max_output: tl.int64,
+    iou_bits: tl.int64,
+    score_bits: tl.int64,
     FILTER: tl.constexpr,
     TILES: tl.constexpr,
     METRIC: tl.constexpr,
@@ -274,9 +280,9 @@ def _one_launch_kernel(
 def _rank_kernel(
     scores: tl.tensor,
     scratch: tl.tensor,
-    size: tl.tensor,
-    stride: tl.tensor,
-    score_bits: tl.tensor,
+    size: tl.int32,
+    stride: tl.int64,
+    score_bits: tl.int64,
     FILTER: tl.constexpr,
 ) -> None:
     blocks = tl.cdiv(size, WORD)
@@ -292,13 +298,13 @@ def _mark_kernel(
     scratch: tl.tensor,
     indices: tl.tensor,
     counts: tl.tensor,
-    size: tl.tensor,
-    span: tl.tensor,
-    start: tl.tensor,
-    shares: tl.tensor,
-    stride: tl.tensor,
-    max_output: tl.tensor,
-    iou_bits: tl.tensor,
+    size: tl.int32,
+    span: tl.int32,
+    start: tl.int32,
+    shares: tl.int32,
+    stride: tl.int64,
+    max_output: tl.int64,
+    iou_bits: tl.int64,
     METRIC: tl.constexpr,
     ROTATED: tl.constexpr,
 ) -> None:
@@ -343,11 +349,12 @@ def _resolve_kernel(
     scratch: tl.tensor,
     indices: tl.tensor,
     counts: tl.tensor,
-    size: tl.tensor,
-    span: tl.tensor,
-    start: tl.tensor,
-    stride: tl.tensor,
-    max_output: tl.tensor,
+    size: tl.int32,
+    span: tl.int32,
+    start: tl.int32,
+    end: tl.int32,
+    stride: tl.int64,
+    max_output: tl.int64,
     TILES: tl.constexpr,
 ) -> None:
     image = tl.program_id(0).to(tl.int64)
@@ -355,71 +362,32 @@ def _resolve_kernel(
     count = tl.load(counts + image, start > 0, 0)
     count = _resolve(scratch + image * stride, kept, count, size, span, start, max_output, TILES)
     tl.store(counts + image, count)
-    if start + span >= size:
+    if start + span >= end:
         _pad(kept, count, max_output)
 
 
 class _Plan(NamedTuple):
-    stride: int
-    one_launch: Launch | None = None
-    rank: Launch | None = None
-    chunks: tuple[tuple[Launch, Launch], ...] = ()
+    one_launch: Launch
+    rank: Launch
+    mark: Launch
+    resolve: Launch
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(
-    images: int,
-    size: int,
-    dtype: torch.dtype,
-    iou_threshold: float,
-    score_threshold: float | None,
-    max_output: int,
-    metric: str,
-    rotated: bool,
-    limits: Limits,
-) -> _Plan:
-    span = min(size, limits.chunk)
-    stride = 2 * size + divide_up(span, WORD.value) * span
-    layout = {"size": size, "stride": stride}
-    filtering = {
+def _plan(rule: Rule, score_threshold: float | None, limits: Limits) -> _Plan:
+    """Holds no count, so that a new count costs no more than a repeated one."""
+    filtering: dict[str, Any] = {
         "score_bits": float_bits(score_threshold or 0.0),
         "FILTER": score_threshold is not None,
     }
-    marking = {
-        "iou_bits": threshold_bits(iou_threshold, dtype),
-        "METRIC": metric,
-        "ROTATED": rotated,
-        "enable_fp_fusion": False,
-    }
-    if rotated:
-        marking |= ROTATED_OPTIONS
-    if size <= limits.one_launch:
-        one_launch = Launch(
-            _one_launch_kernel,
-            images,
-            max_output=max_output,
-            TILES=limits.one_launch // TILE.value,
-            **layout,
-            **filtering,
-            **marking,
-        )
-        return _Plan(stride, one_launch)
-
-    rank = None
-    if images * size * size <= limits.ranked_pairs:
-        programs = images * divide_up(size, WORD.value)
+    marking = rule.arguments() | ({"num_warps": ROTATED_WARPS} if rule.rotated else {})
+    return _Plan(
+        Launch(_one_launch_kernel, TILES=limits.one_launch // TILE.value, **filtering, **marking),
         # Left to choose, ptxas takes 72 registers for sm_80, and spills.
-        rank = Launch(_rank_kernel, programs, maxnreg=168, **layout, **filtering)
-    chunks = []
-    for start in range(0, size, span):
-        length = min(span, size - start)
-        shares = min(divide_up(min(start, max_output), WORD.value), limits.kept_shares)
-        programs = images * divide_up(length, TILE.value) * (divide_up(length, WORD.value) + shares)
-        chunk = {"span": span, "start": start, "max_output": max_output, **layout}
-        mark = Launch(_mark_kernel, programs, shares=shares, **chunk, **marking)
-        tiles = limits.chunk // TILE.value
-        chunks.append((mark, Launch(_resolve_kernel, images, TILES=tiles, num_warps=8, **chunk)))
-    return _Plan(stride, None, rank, tuple(chunks))
+        Launch(_rank_kernel, maxnreg=168, **filtering),
+        Launch(_mark_kernel, **marking),
+        Launch(_resolve_kernel, TILES=limits.chunk // TILE.value, num_warps=8),
+    )
 
 
 def _sort(scores: Tensor, scratch: Tensor, score_threshold: float | None) -> None:
@@ -428,7 +396,18 @@ def _sort(scores: Tensor, scratch: Tensor, score_threshold: float | None) -> Non
     ordered, order = canonical.sort(dim=1, descending=True, stable=True)
     if score_threshold is not None:
         order = order.where(ordered > score_threshold, -1)
-    scratch[:, : 2 * scores.shape[1]].unflatten(1, (2, -1)).copy_(order.unsqueeze(1))
+    _store_order(scratch, order)
+
+
+def _store_order(scratch: Tensor, order: Tensor) -> None:
+    scratch[:, : 2 * order.shape[1]].unflatten(1, (2, -1)).copy_(order.unsqueeze(1))
+
+
+def _chosen(order: Tensor, flags: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """Each row's flagged entries, cut or padded with -1 to `length`, and their counts."""
+    totals = flags.cumsum(1).clamp_(max=length + 1)
+    packed = order.new_full((len(order), length + 2), -1)  # the ends take the unwanted entries
+    return packed.scatter_(1, totals * flags, order)[:, 1:-1], totals[:, -1].clamp(max=length)
 
 
 def padded_nms(
@@ -439,27 +418,54 @@ def padded_nms(
     score_threshold: float | None,
     max_output: int,
     metric: str = "iou",
+    may_wait: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Contiguous [B,N,4], [B,N], [B,N] -> indices [B,max_output] padded with -1, counts [B].
 
-    Rotated boxes are float64 [B,N,5].
+    Rotated boxes are float64 [B,N,5]. With `may_wait`, a large call asks the GPU how many boxes are
+    still open, and launches no empty chunks.
     """
     images, size, fields = boxes.shape
-    rotated = fields == 5
-    if rotated:
+    rule = Rule(iou_threshold, boxes.dtype, metric, rotated=fields == 5)
+    if rule.rotated:
         boxes = prepare(boxes)
-    options = iou_threshold, score_threshold, max_output, metric, rotated
-    plan = _plan(images, size, boxes.dtype, *options, LIMITS)
-    scratch = scores.new_empty((images, plan.stride), dtype=torch.int32)
+    plan = _plan(rule, score_threshold, LIMITS)
+    span = min(size, LIMITS.chunk)
+    stride = 2 * size + divide_up(span, WORD.value) * span
+    scratch = scores.new_empty((images, stride), dtype=torch.int32)
     indices = scores.new_empty((images, max_output), dtype=torch.int64)
     counts = indices.new_empty(images)
-    if plan.one_launch:
-        plan.one_launch(boxes, scores, idxs, scratch, indices, counts)
-    elif plan.rank:
-        plan.rank(scores, scratch)
+    tensors = scratch, indices, counts
+    if size <= LIMITS.one_launch:
+        sizes = size, stride, max_output
+        plan.one_launch(boxes, scores, idxs, *tensors, programs=images, sizes=sizes)
+        return indices, counts
+
+    def take_chunks(end: int) -> None:
+        for start in range(0, end, span):
+            length = min(span, size - start)
+            shares = min(divide_up(min(start, max_output), WORD.value), LIMITS.kept_shares)
+            programs = divide_up(length, TILE.value) * (divide_up(length, WORD.value) + shares)
+            sizes = size, span, start, shares, stride, max_output
+            plan.mark(boxes, idxs, *tensors, programs=images * programs, sizes=sizes)
+            sizes = size, span, start, end, stride, max_output
+            plan.resolve(*tensors, programs=images, sizes=sizes)
+
+    if images * size * size <= LIMITS.ranked_pairs:
+        programs = images * divide_up(size, WORD.value)
+        plan.rank(scores, scratch, programs=programs, sizes=(size, stride))
     else:
         _sort(scores, scratch, score_threshold)
-    for mark, resolve in plan.chunks:
-        mark(boxes, idxs, scratch, indices, counts)
-        resolve(scratch, indices, counts)
-    return indices, counts
+    if size <= LIMITS.settled or max_output <= span:  # so few kept boxes are cheap rivals
+        take_chunks(size)
+        return indices, counts
+
+    order = scratch[:, :size].long()
+    kept, still_open = settle(boxes, idxs, order, rule, LIMITS.neighbours)
+    open_order, open_counts = _chosen(order, still_open, size)
+    _store_order(scratch, open_order)
+    take_chunks(max(int(open_counts.max()), 1) if may_wait else size)
+    kept_late = kept.new_zeros((images, size + 1)).scatter_(1, indices + 1, True)
+    kept |= still_open & kept_late.gather(1, order + 1)
+    kept_order, counts = _chosen(order, kept, max_output)
+    return indices.copy_(kept_order), counts

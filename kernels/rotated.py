@@ -52,7 +52,7 @@ def _clamp(value: tl.tensor, limit: tl.tensor) -> tl.tensor:
 
 
 @triton.jit(do_not_specialize=("size",))
-def _prepare_kernel(out: tl.tensor, boxes: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
+def _prepare_kernel(out: tl.tensor, boxes: tl.tensor, size: tl.int64, BLOCK: tl.constexpr) -> None:
     index = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     box = boxes + tl.minimum(index, size - 1) * 5
     x, y, degrees = tl.load(box), tl.load(box + 1), tl.load(box + 4)
@@ -197,10 +197,7 @@ def _aligned_kernel(
     tl.store(out + index, overlaps, index < size)
 
 
-@functools.lru_cache(maxsize=256)
-def _plan_prepare(size: int) -> Launch:
-    programs = divide_up(size, BLOCK)
-    return Launch(_prepare_kernel, programs, size=size, BLOCK=BLOCK, enable_fp_fusion=False)
+_prepare = Launch(_prepare_kernel, BLOCK=BLOCK, enable_fp_fusion=False)
 
 
 @functools.lru_cache(maxsize=256)
@@ -219,7 +216,8 @@ def prepare(boxes: Tensor) -> Tensor:
     """float64 "cxcywhr" [B,N,5] -> [B,N,8], as `load_rotated` reads them."""
     images, size, _ = boxes.shape
     prepared = boxes.new_empty((images, size, FIELDS.value), dtype=torch.float64)
-    _plan_prepare(images * size)(prepared, boxes.contiguous())
+    total = images * size
+    _prepare(prepared, boxes.contiguous(), programs=divide_up(total, BLOCK), sizes=(total,))
     return prepared
 
 

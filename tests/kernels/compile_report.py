@@ -128,6 +128,8 @@ CASES = {
     "nms chunks": partial(run_nms, 2049, extras=True),
     "nms chunks, float64": partial(run_nms, 2049, F64, F64),
     "nms smaller box": partial(run_nms, 2049, metric="ios"),
+    "nms settled": partial(run_nms, 100_000),
+    "rotated nms settled": partial(run_nms, 100_000, F64, extras=True, metric="ios", fields=5),
     "rotated nms one launch": partial(run_nms, 200, F64, fields=5),
     "rotated nms chunks": partial(run_nms, 2049, F64, extras=True, metric="ios", fields=5),
     "rotated matrix": partial(run_rotated, "iou", 1000, 1000),
@@ -223,8 +225,8 @@ def main(capability, prefix=""):
     triton.runtime.driver.set_active(driver)
     kernels = {}
 
-    def compile_only(bound, *tensors):
-        kernels[bound.compile(*tensors)] = bound
+    def compile_only(bound, *tensors, programs=0, sizes=()):
+        kernels[bound.compile(*tensors, *sizes)] = bound
 
     launch.Launch.__call__ = compile_only
     for case, run in CASES.items():

@@ -111,7 +111,7 @@ def assert_rounds_once(instructions):
 
 def test_triton_nms_rounds_every_operation_once(kernels):
     for kernel in cases(kernels, "nms", "iou match", "rotated", "merge"):
-        if kernel["kernel"] not in ("_rank_kernel", "_resolve_kernel"):
+        if not kernel["kernel"].startswith(("_rank", "_resolve", "_bounds", "_neighbours")):
             assert_rounds_once(kernel["instructions"])
 
 

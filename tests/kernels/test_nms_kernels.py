@@ -15,7 +15,9 @@ import pytest
 import torch
 import torchvision
 
-from facedet_fast.kernels import nms, nms_cuda
+from facedet_fast import fast_nms
+from facedet_fast.kernels import nms, nms_cuda, nms_spatial
+from facedet_fast.profiling.workloads import make_boxes
 
 SHIM = Path(__file__).parent / "shim"
 SOURCES = Path(__file__).parents[2] / "csrc" / "cuda"
@@ -23,6 +25,7 @@ COMPILE = ["g++", "-std=c++20", "-O1", "-ffp-contract=off", "-pthread", f"-I{SHI
 KERNELS = ["-x", "c++", SOURCES / "nms.cu", "-x", "none"]
 TINY = "-DFACEDET_TINY_CHUNKS"
 TINY_LIMITS = nms.Limits(one_launch=128, chunk=256, kept_shares=2)
+SETTLING_LIMITS = nms.Limits(one_launch=0, chunk=128, kept_shares=2, settled=0, neighbours=8)
 
 A = [0, 0, 10, 10]
 NAN, INF = math.nan, math.inf
@@ -63,6 +66,8 @@ def padded_nms(request, monkeypatch, device):
         monkeypatch.setattr(nms, "LIMITS", TINY_LIMITS)
     elif name == "triton-sorted":
         monkeypatch.setattr(nms, "LIMITS", TINY_LIMITS._replace(ranked_pairs=0))
+    elif name == "triton-settled":
+        monkeypatch.setattr(nms, "LIMITS", SETTLING_LIMITS)
 
     def run(boxes, scores, idxs=None, threshold=0.5, score_threshold=None, max_output=None):
         max_output = max_output or scores.shape[1]
@@ -81,6 +86,7 @@ def on(*names):
 
 
 chunked = on("triton-tiny", "shim-tiny", "cuda")
+settled_too = on("triton-tiny", "triton-settled", "shim-tiny", "cuda")
 
 
 def expected(boxes, scores, idxs=None, threshold=0.5, score_threshold=None, max_output=None):
@@ -134,7 +140,7 @@ def test_contract_rows(padded_nms, boxes, dtype, threshold, labels, kept):
     assert padded_nms(boxes, descending(boxes.shape[1]), idxs, threshold) == [kept]
 
 
-@chunked
+@settled_too
 def test_degenerate_boxes_are_kept_and_suppress_nothing(padded_nms):
     odd = [[5, 5, 5, 5], [10, 10, 0, 0], [10, 0, 0, 10], [NAN, 0, 10, 10], [-INF, 0, INF, 10]]
     boxes = torch.tensor([(odd * 30 + [A]) * 2])
@@ -188,14 +194,14 @@ def test_visiting_order_of_unusual_scores(padded_nms, dtype, score_threshold):
     assert padded_nms(boxes, scores, **options) == expected(boxes, scores, **options)
 
 
-@chunked
+@settled_too
 def test_a_chain_in_which_each_box_depends_on_the_last(padded_nms):
     boxes = torch.tensor([[[3.0 * step, 0, 3 * step + 10, 10] for step in range(-1, 300)]])
     boxes[0, 0] = -1  # so that some links cross tile and chunk boundaries
     assert padded_nms(boxes, descending(301)) == [[0, *range(1, 301, 2)]]
 
 
-@chunked
+@settled_too
 def test_copies_with_equal_scores_leave_the_first(padded_nms):
     assert padded_nms(torch.tensor([[A] * 300]).float(), torch.ones(1, 300)) == [[0]]
 
@@ -209,6 +215,50 @@ def test_random_boxes_of_mixed_sizes(padded_nms, seed):
     boxes = torch.cat([corner, corner + 200 ** torch.rand(1, size, 2)], -1) * 100.0 ** (seed - 4)
     scores = torch.randn(1, size)
     assert padded_nms(boxes, scores, None, threshold) == expected(boxes, scores, None, threshold)
+
+
+@on("triton-settled")
+@pytest.mark.parametrize("max_output", [130, 400])
+def test_settling_a_batch_with_classes_limits_and_a_crowded_group(padded_nms, max_output):
+    boxes, scores = crowd(2, 270, torch.float64)
+    boxes[0, 0], scores[0, 0] = torch.tensor([0, 0, 1e9, 1e9]), 1
+    idxs = torch.arange(540).view(2, 270) % 2 << 32
+    options = {"threshold": 0.4, "score_threshold": -5.9, "max_output": max_output}
+    assert padded_nms(boxes, scores, idxs, **options) == expected(boxes, scores, idxs, **options)
+
+
+def test_settling_rotated_boxes(monkeypatch, device):
+    monkeypatch.setattr(nms, "LIMITS", SETTLING_LIMITS)
+    monkeypatch.setattr(nms_spatial, "ROUNDS", 1)
+    boxes = torch.rand(130, 5, dtype=torch.float64) * torch.tensor([600, 20, 20, 20, 360])
+    scores = torch.rand(130)
+    options = {"fmt": "cxcywhr", "metric": "ios"}
+    kept = fast_nms(boxes.to(device), scores.to(device), 0.3, **options, backend="triton")
+    assert torch.equal(kept.cpu(), fast_nms(boxes, scores, 0.3, **options))
+
+
+def test_a_waiting_call_launches_chunks_only_for_the_open_boxes(monkeypatch, device):
+    monkeypatch.setattr(nms, "LIMITS", SETTLING_LIMITS._replace(neighbours=128))
+    launched, launch = [], nms.Launch.__call__
+
+    def note(bound, *tensors, **counts):
+        launched.append(bound.kernel)
+        launch(bound, *tensors, **counts)
+
+    monkeypatch.setattr(nms.Launch, "__call__", note)
+    boxes, scores = map(torch.from_numpy, make_boxes("clustered", 300))
+    kept = fast_nms(boxes.to(device), scores.to(device), 0.5, backend="triton")
+    assert torch.equal(kept.cpu(), fast_nms(boxes, scores, 0.5))
+    assert launched.count(nms._mark_kernel) == 1
+
+
+def test_one_plan_serves_every_count(device):
+    nms._plan.cache_clear()
+    for size in 1, 16, 17:
+        boxes, scores = crowd(1, size)
+        indices, counts = nms.padded_nms(boxes.to(device), scores.to(device), None, 0.5, None, size)
+        assert [indices[0, : counts[0]].tolist()] == expected(boxes, scores)
+    assert nms._plan.cache_info().misses == 1
 
 
 @on("triton", "cuda")

@@ -34,7 +34,8 @@ def nms(
 ) -> Array:
     room = boxes.shape[0] if max_output is None else min(max_output, boxes.shape[0])
     batch = boxes[None], scores[None], None if idxs is None else idxs[None]
-    indices, counts = _suppress(*batch, iou_threshold, score_threshold, room, backend, metric)
+    options = iou_threshold, score_threshold, room, backend, metric
+    indices, counts = _suppress(*batch, *options, may_wait=True)
     return as_kind_of(boxes, indices[0, : int(counts[0])])
 
 
@@ -76,6 +77,7 @@ def _suppress(
     max_output: int,
     backend: str | None,
     metric: str = "iou",
+    may_wait: bool = False,
 ) -> tuple[Array, Array]:
     """The padded indices and the counts. The CPU's are NumPy arrays, which are quicker to cut."""
     images, count = scores.shape
@@ -98,7 +100,7 @@ def _suppress(
     if backend == "cuda" and metric == "iou" and boxes.shape[-1] == 4:  # all that it knows
         return kernel_module("nms", backend).padded_nms(*arrays, *thresholds, max_output)
     if backend != "cpu":
-        return kernel_module("nms").padded_nms(*arrays, *thresholds, max_output, metric)
+        return kernel_module("nms").padded_nms(*arrays, *thresholds, max_output, metric, may_wait)
     indices, counts = np.empty((images, max_output), np.int64), np.empty(images, np.int64)
     buffers = as_buffer(arrays[0]), as_buffer(arrays[1]), as_buffer(arrays[2])
     _core.padded_nms(
