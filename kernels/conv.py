@@ -1,6 +1,7 @@
 """Convolution in Triton, as a matrix product with a column matrix that is never stored."""
 
 import functools
+import math
 from typing import NamedTuple
 
 import torch
@@ -9,15 +10,19 @@ import triton.language as tl
 from torch import Tensor
 
 from facedet_fast.kernels import conv_tiles
-from facedet_fast.kernels.activations import activate
+from facedet_fast.kernels.depthwise import depthwise_arguments, depthwise_kernel, is_depthwise
+from facedet_fast.kernels.epilogue import finish
 from facedet_fast.kernels.launch import Launch
 from facedet_fast.kernels.repack import repack, repacked
 from facedet_fast.kernels.taps import (
+    ALIGNMENT,
     Axis,
     Layout,
     Steps,
     accumulator,
+    aligned,
     direct_tiling,
+    dot,
     element,
     index_type,
     locate,
@@ -47,30 +52,6 @@ def _read(
 
 
 @triton.jit
-def _finish(
-    total: tl.tensor,
-    target: tl.tensor,
-    bias: tl.tensor,
-    shortcut: tl.tensor,
-    shortcut_strides: tl.tuple,
-    channel: tl.tensor,
-    place: tl.tuple,
-    channel_present: tl.tensor,
-    pixel_present: tl.tensor,
-    SHORTCUT_SHIFT: tl.constexpr,
-    ACTIVATION: tl.constexpr,
-) -> None:
-    present = channel_present & pixel_present
-    if bias is not None:
-        total += tl.load(bias + channel, channel_present, 0.0).to(total.dtype)
-    if shortcut is not None:
-        coarse = place[0], place[1] >> SHORTCUT_SHIFT, place[2] >> SHORTCUT_SHIFT
-        added = tl.load(element(shortcut, shortcut_strides, channel, coarse), present, 0.0)
-        total += added.to(total.dtype)
-    tl.store(target, activate(total, ACTIVATION), present)
-
-
-@triton.jit
 def _gemm_kernel(
     out: tl.tensor,
     input: tl.tensor,
@@ -97,10 +78,13 @@ def _gemm_kernel(
     SHORTCUT_SHIFT: tl.constexpr,
     ACTIVATION: tl.constexpr,
     INDEX: tl.constexpr,
+    INPUT_RUN: tl.constexpr,
+    OUT_RUN: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
     BLOCK_PIXELS: tl.constexpr,
     BLOCK_DEPTH: tl.constexpr,
     CHANNELS_INNER: tl.constexpr,
+    DENSE_WEIGHT: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
     DEPTH: tl.constexpr = INPUTS * KH * KW
@@ -109,7 +93,7 @@ def _gemm_kernel(
         tl.program_id(0) // GROUPS, OUTPUTS, BLOCK_CHANNELS, BLOCK_PIXELS, INDEX
     )
     place = locate(pixel, rows[4], cols[4])
-    weight += group * weight_strides[0]
+    source_strides = aligned(input_strides, INPUT_RUN)
     total = accumulator(BLOCK_CHANNELS, BLOCK_PIXELS, out)
     for start in range(0, DEPTH, BLOCK_DEPTH):
         depth = start + tl.arange(0, BLOCK_DEPTH).to(INDEX)
@@ -118,24 +102,24 @@ def _gemm_kernel(
         else:
             present = depth < DEPTH
         channel, tap_row, tap_col = split_depth(depth, INPUTS, KH, KW, CHANNELS_INNER)
-        taps = (
-            channel * weight_strides[2] + tap_row * weight_strides[3] + tap_col * weight_strides[4]
-        )
-        filters = tl.load(
-            weight + (output * weight_strides[1] + taps[None, :]),
-            (output < OUTPUTS) & present[None, :],
-            0.0,
-        )
+        if DENSE_WEIGHT:
+            taps = (group * OUTPUTS + output) * DEPTH + depth[None, :]
+        else:
+            taps = tap_row * weight_strides[3] + tap_col * weight_strides[4]
+            taps += channel * weight_strides[2] + group * weight_strides[0]
+            taps = output * weight_strides[1] + taps[None, :]
+        filters = tl.load(weight + taps, (output < OUTPUTS) & present[None, :], 0.0)
         wanted = present[:, None] & (pixel < pixels)
         source, inside = tap_source(
             place, tap_row[:, None], tap_col[:, None], rows, cols, row_table, col_table, wanted
         )
-        address = element(input, input_strides, group * INPUTS + channel[:, None], source)
+        address = element(input, source_strides, group * INPUTS + channel[:, None], source)
         columns = _read(address, inside, BYTE_SCALE, BYTE_OFFSET).to(filters.dtype)
-        total = tl.dot(filters, columns, total, input_precision=PRECISION)
+        total = dot(filters, columns, total, PRECISION)
     out_channel = group * OUTPUTS + output
-    target = element(out, out_strides, out_channel, locate(pixel, out_size[0], out_size[1]))
-    _finish(
+    out_place = locate(pixel, out_size[0], out_size[1])
+    target = element(out, aligned(out_strides, OUT_RUN), out_channel, out_place)
+    finish(
         total,
         target,
         bias,
@@ -145,6 +129,7 @@ def _gemm_kernel(
         place,
         output < OUTPUTS,
         pixel < pixels,
+        OUT_RUN,
         SHORTCUT_SHIFT,
         ACTIVATION,
     )
@@ -177,16 +162,19 @@ def _direct_kernel(
     SHORTCUT_SHIFT: tl.constexpr,
     ACTIVATION: tl.constexpr,
     INDEX: tl.constexpr,
+    INPUT_RUN: tl.constexpr,
+    OUT_RUN: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
     BLOCK_PIXELS: tl.constexpr,
 ) -> None:
-    """One multiply-add a tap, over a tile that may span groups: for depthwise and float64."""
+    """One multiply-add a tap, over a tile that may span groups: for tiny groups and float64."""
     CHANNELS: tl.constexpr = GROUPS * OUTPUTS
     channel, pixel = tile_of_program(
         tl.program_id(0), CHANNELS, BLOCK_CHANNELS, BLOCK_PIXELS, INDEX
     )
     place = locate(pixel, rows[4], cols[4])
-    group = channel // OUTPUTS
+    source_strides = aligned(input_strides, INPUT_RUN)
+    group = channel if OUTPUTS == 1 else channel // OUTPUTS  # a division hides that they adjoin
     weight += group * weight_strides[0] + channel % OUTPUTS * weight_strides[1]
     total = accumulator(BLOCK_CHANNELS, BLOCK_PIXELS, out)
     for line in range(INPUTS * KH):
@@ -197,12 +185,13 @@ def _direct_kernel(
             source, inside = tap_source(
                 place, tap_row, tap_col, rows, cols, row_table, col_table, pixel < pixels
             )
-            address = element(input, input_strides, group * INPUTS + member, source)
+            address = element(input, source_strides, group * INPUTS + member, source)
             values = _read(address, inside & (channel < CHANNELS), BYTE_SCALE, BYTE_OFFSET)
             factor = tl.load(line_weights + tap_col * weight_strides[4], channel < CHANNELS, 0.0)
             total += factor.to(total.dtype) * values.to(total.dtype)
-    target = element(out, out_strides, channel, locate(pixel, out_size[0], out_size[1]))
-    _finish(
+    out_place = locate(pixel, out_size[0], out_size[1])
+    target = element(out, aligned(out_strides, OUT_RUN), channel, out_place)
+    finish(
         total,
         target,
         bias,
@@ -212,6 +201,7 @@ def _direct_kernel(
         place,
         channel < CHANNELS,
         pixel < pixels,
+        OUT_RUN,
         SHORTCUT_SHIFT,
         ACTIVATION,
     )
@@ -219,8 +209,7 @@ def _direct_kernel(
 
 class _Plan(NamedTuple):
     launch: Launch
-    repack_input: bool
-    repack_weight: bool
+    repacking: conv_tiles.Repacking
 
 
 @functools.lru_cache(maxsize=1024)
@@ -236,54 +225,57 @@ def _plan(
     precision: str,
     shortcut: Layout | None,
     shortcut_shift: int,
-    byte_affine: tuple[float, float],
+    byte_affine: tuple[float, float] | None,
 ) -> _Plan:
-    groups, outputs, inputs, tap_rows, tap_cols = weight.shape
+    groups, outputs, _, tap_rows, tap_cols = weight.shape
     pixels = out.shape[0] * out.shape[2] * out.shape[3]
     target = out.as_one_row() or out
-    repack_input = repack_weight = False
-    if conv_tiles.uses_dot(weight, dtype):
-        input_ready = conv_tiles.moves_vectors(input, 1)
+    repacking = conv_tiles.Repacking()
+    if is_depthwise(weight, rows, dtype) and not (has_tables or byte_affine):
+        kernel, target = depthwise_kernel, out
+        own = depthwise_arguments(out, input, weight, rows, cols, dtype)
+    elif conv_tiles.uses_dot(weight, dtype):
+        along_pixels = False
         pointwise = (tap_rows, tap_cols, rows[:2], cols[:2]) == (1, 1, (1, 0), (1, 0))
         if pointwise and not (has_tables or shortcut) and input.shape[2:] == out.shape[2:]:
             long_input = input.as_one_row()
-            if long_input and target.shape[2] == 1 and conv_tiles.moves_vectors(long_input, 3):
-                out, input, input_ready = target, long_input, True
-        weight_ready = conv_tiles.moves_vectors(weight, 2)
-        large = conv_tiles.worth_repacking(weight, pixels)
-        if repack_input := large and not input_ready:
-            input = repacked(input)
-        if repack_weight := large and not weight_ready:
-            weight = repacked(weight)
-        vectors = large or (input_ready and weight_ready)
+            if long_input and target.shape[2] == 1 and long_input.run(3) == ALIGNMENT:
+                out, input, along_pixels = target, long_input, True
+        may_pad = precision != "ieee" and not has_tables
+        if not byte_affine:
+            repacking = conv_tiles.repacking(input, weight, pixels, dtype, along_pixels, may_pad)
+        input = repacked(input, repacking.multiple) if repacking.input else input
+        weight = repacked(weight, repacking.multiple) if repacking.weight else weight
+        vectors = all(conv_tiles.loads_vectors(input, weight, dtype, along_pixels))
         kernel = _gemm_kernel
-        tiling = conv_tiles.dot_tiling(weight, target, dtype, precision, vectors and not has_tables)
-        tiling["CHANNELS_INNER"] = input.channels_inner
+        own = conv_tiles.dot_tiling(weight, target, dtype, precision, vectors and not has_tables)
+        own["CHANNELS_INNER"] = input.channels_inner
+        own["DENSE_WEIGHT"] = conv_tiles.is_dense(weight, input.channels_inner)
     else:
-        kernel = _direct_kernel
-        tiling = direct_tiling(groups * outputs, pixels, input)
+        kernel, own = _direct_kernel, direct_tiling(groups * outputs, pixels, input)
     size = size_type(input, out)
-    launch = Launch(
-        kernel,
-        out_size=(target.shape[2], size(target.shape[3])),
-        out_strides=target.image_strides,
-        input_strides=input.image_strides,
-        weight_strides=weight.kernel_strides,
-        shortcut_strides=shortcut.image_strides if shortcut else None,
-        GROUPS=groups,
-        OUTPUTS=outputs,
-        INPUTS=inputs,
-        KH=tap_rows,
-        KW=tap_cols,
-        BYTE_SCALE=byte_affine[0],
-        BYTE_OFFSET=byte_affine[1],
-        SHORTCUT_SHIFT=shortcut_shift,
-        ACTIVATION=activation,
-        INDEX=index_type(out, input, weight, shortcut or out),
-        **window_arguments(input, out, rows, cols, size),
-        **tiling,
-    )
-    return _Plan(launch, repack_input, repack_weight)
+    byte_scale, byte_offset = byte_affine or (1.0, 0.0)
+    common = window_arguments(input, out, rows, cols, size) | {
+        "out_size": (target.shape[2], size(target.shape[3])),
+        "out_strides": target.image_strides,
+        "input_strides": input.image_strides,
+        "weight_strides": weight.kernel_strides,
+        "shortcut_strides": shortcut.image_strides if shortcut else None,
+        "GROUPS": groups,
+        "OUTPUTS": outputs,
+        "INPUTS": weight.shape[2],
+        "KH": tap_rows,
+        "KW": tap_cols,
+        "BYTE_SCALE": byte_scale,
+        "BYTE_OFFSET": byte_offset,
+        "SHORTCUT_SHIFT": shortcut_shift,
+        "ACTIVATION": activation,
+        "INDEX": index_type(out, input, weight, shortcut or out),
+        "INPUT_RUN": input.channel_run,
+        "OUT_RUN": math.gcd(target.channel_run, (shortcut or target).channel_run),
+    }
+    taken = {name: common[name] for name in kernel.arg_names if name in common}
+    return _Plan(Launch(kernel, **taken | own), repacking)
 
 
 def conv2d(
@@ -317,10 +309,10 @@ def conv2d(
         conv_tiles.dot_precision(weight.dtype, precise),
         None if added is None else Layout.of(added),
         shift,
-        byte_affine,
+        byte_affine if input.dtype == torch.uint8 else None,
     )
-    if plan.repack_input:
-        input = repack(input)
-    if plan.repack_weight:
-        weight = repack(weight)
+    if plan.repacking.input:
+        input = repack(input, plan.repacking.multiple)
+    if plan.repacking.weight:
+        weight = repack(weight, plan.repacking.multiple)
     plan.launch(out, input, weight, bias, added, rows[3], cols[3])

@@ -19,6 +19,7 @@ from facedet_fast.kernels.taps import (
     Steps,
     accumulator,
     direct_tile,
+    dot,
     element,
     index_type,
     locate,
@@ -91,7 +92,7 @@ def _weight_grad_kernel(
         if PRECISION is None:
             total += gradients.to(total.dtype) * columns.to(total.dtype)
         else:
-            total = tl.dot(gradients, tl.trans(columns), total, input_precision=PRECISION)
+            total = dot(gradients, tl.trans(columns), total, PRECISION)
     if PRECISION is None:
         total = tl.sum(total, 1, keep_dims=True)
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from facedet_fast.kernels.launch import divide_up
+from facedet_fast.kernels import tuned
+from facedet_fast.kernels.launch import divide_up, power_of_two
 from facedet_fast.kernels.taps import ALIGNMENT, Layout
 
 # One program for each multiprocessor of an H100.
@@ -17,6 +18,7 @@ class Tile(NamedTuple):
     pixels: int
     warps: int
     stages: int
+    depth_bytes: int = 128
 
     def programs(self, groups: int, outputs: int, pixels: int) -> int:
         return groups * divide_up(outputs, self.channels) * divide_up(pixels, self.pixels)
@@ -31,7 +33,23 @@ VECTOR_TILES: tuple[Tile, ...] = (
     Tile(32, 32, 4, 5),
 )
 # Element-wise loads hold an address each in registers, and FMA loops hold their operands there.
-SCALAR_TILES = (Tile(64, 64, 4, 2), Tile(32, 64, 4, 2), Tile(16, 64, 4, 2))
+SCALAR_TILES = (Tile(64, 64, 4, 2, 64), Tile(32, 64, 4, 2, 64), Tile(16, 64, 4, 2, 64))
+# A stem has a few steps of narrow loads. Short steps overhang it less, and hold fewer addresses.
+STEM_TILES = (Tile(64, 128, 4, 3, 64), Tile(32, 128, 4, 3, 64), Tile(32, 64, 4, 3, 64))
+# A small, deep layer that is read in place waits for memory at each step, so it takes long ones.
+DEEP_TILES = (Tile(32, 32, 4, 3, 256), Tile(32, 16, 4, 3, 256))
+
+STEM_CHANNELS = 4
+DEEP = 512  # products in an output
+LARGE = 2**28  # products in a layer
+
+
+class Repacking(NamedTuple):
+    """Which operands get a channels-last copy, with zeros up to a `multiple` of channels."""
+
+    input: bool = False
+    weight: bool = False
+    multiple: int = 1
 
 
 def dot_precision(dtype: torch.dtype, precise: bool = False) -> str:
@@ -47,18 +65,66 @@ def uses_dot(weight: Layout, dtype: torch.dtype) -> bool:
     return dtype != torch.float64 and inputs * outputs >= 16
 
 
-def moves_vectors(layout: Layout, axis: int) -> bool:
-    """Whether Triton can read or write the tensor 16 bytes at a time along `axis`."""
-    strides = list(layout.kernel_strides)
-    contiguous = strides.pop(axis) == 1
-    return contiguous and math.gcd(layout.shape[axis], *strides) % ALIGNMENT == 0
+def _is_vector(run: int, dtype: torch.dtype) -> bool:
+    """With less than 8 bytes a load, the addresses of a vector tile do not fit the registers."""
+    return math.gcd(run, ALIGNMENT) * dtype.itemsize >= 8
 
 
-def worth_repacking(weight: Layout, pixels: int) -> bool:
-    """Whether the layer is large or deep enough to repay a channels-last copy of an operand."""
-    _, _, inputs, *taps = weight.shape
-    depth = inputs * math.prod(taps)
-    return inputs % ALIGNMENT == 0 and (depth >= 512 or math.prod(weight.shape) * pixels >= 2**28)
+def is_dense(weight: Layout, channels_inner: bool) -> bool:
+    """Whether the weight is a contiguous matrix, with its depth in the order of `split_depth`."""
+    order = (2, 4, 3, 1, 0) if channels_inner else (4, 3, 2, 1, 0)
+    lengths = [weight.shape[axis] for axis in order]
+    return all(
+        lengths[nth] == 1 or weight.strides[axis] == math.prod(lengths[:nth])
+        for nth, axis in enumerate(order)
+    )
+
+
+def loads_vectors(
+    input: Layout, weight: Layout, dtype: torch.dtype, along_pixels: bool
+) -> tuple[bool, bool]:
+    """For the input, and for the weight. `along_pixels` says that the input's pixels do."""
+    inputs = weight.shape[2]
+    return (
+        along_pixels or _is_vector(math.gcd(input.channel_run, inputs), dtype),
+        is_dense(weight, channels_inner=True) and _is_vector(inputs, dtype),
+    )
+
+
+def repacking(
+    input: Layout,
+    weight: Layout,
+    pixels: int,
+    dtype: torch.dtype,
+    along_pixels: bool,
+    may_pad: bool,
+) -> Repacking:
+    """The copies that the layer is large or deep enough to repay. Each is another launch."""
+    groups, _, inputs, *_ = weight.shape
+    all_planar = not input.channels_inner and is_dense(weight, channels_inner=False)
+    if not _is_large(weight, pixels) and (all_planar or _depth(weight) < DEEP):
+        return Repacking()
+    if _is_vector(inputs, dtype):
+        input_ready, weight_ready = loads_vectors(input, weight, dtype, along_pixels)
+        return Repacking(not input_ready, not weight_ready, math.gcd(inputs, ALIGNMENT))
+    if may_pad and groups == 1:
+        multiple = STEM_CHANNELS if inputs <= STEM_CHANNELS else 16 // dtype.itemsize
+        return Repacking(True, True, multiple)
+    return Repacking()
+
+
+def _depth(weight: Layout) -> int:
+    return math.prod(weight.shape[2:])
+
+
+def _is_large(weight: Layout, pixels: int) -> bool:
+    return math.prod(weight.shape) * pixels >= LARGE
+
+
+def tuned_tile(layer: str, tiles: tuple[Tile, ...]) -> Tile | None:
+    """The one of `tiles` that was fastest for such a layer on this card, if they were timed."""
+    winner = tuned.winners()["tiles"].get(layer)
+    return next((tile for tile in tiles if list(tile) == winner), None)
 
 
 def choose_tile(tiles: tuple[Tile, ...], groups: int, outputs: int, pixels: int) -> Tile:
@@ -73,20 +139,26 @@ def dot_tiling(
     weight: Layout, target: Layout, dtype: torch.dtype, precision: str, vectors: bool
 ) -> dict[str, Any]:
     """The `Launch` arguments of the implicit GEMM. `vectors` is whether both operands load so."""
-    groups, outputs, *_ = weight.shape
+    groups, outputs, inputs, *_ = weight.shape
     pixels = math.prod(target.shape) // (groups * outputs)
     wide = vectors and precision != "ieee"
     tiles = VECTOR_TILES if wide else SCALAR_TILES
-    vector_stores = outputs % ALIGNMENT == 0 and moves_vectors(target, 1)
-    if not (vector_stores or moves_vectors(target, 3)):
+    if wide and inputs <= STEM_CHANNELS:
+        tiles = STEM_TILES
+    elif precision != "ieee" and not (wide or _is_large(weight, pixels)) and _depth(weight) >= DEEP:
+        tiles = DEEP_TILES
+    channel_run = math.gcd(target.channel_run, outputs)
+    if not (_is_vector(channel_run, dtype) or target.run(3) == ALIGNMENT):
         # Storing 64 results a thread one by one spills their addresses.
         tiles = tuple(tile for tile in tiles if tile.pixels <= 64)
-    tile = choose_tile(tiles, groups, outputs, pixels)
+    kind = f"{dtype} {precision} {'channels-last' if target.channels_inner else 'planar'}"
+    layer = f"{kind}, weight {list(weight.shape)}, under 2^{pixels.bit_length()} pixels"
+    tile = tuned_tile(layer, tiles) or choose_tile(tiles, groups, outputs, pixels)
     return {
         "programs": tile.programs(groups, outputs, pixels),
         "BLOCK_CHANNELS": tile.channels,
         "BLOCK_PIXELS": tile.pixels,
-        "BLOCK_DEPTH": (128 if wide else 64) // dtype.itemsize,
+        "BLOCK_DEPTH": power_of_two(_depth(weight), 16, tile.depth_bytes // dtype.itemsize),
         "PRECISION": precision,
         "num_warps": tile.warps,
         "num_stages": tile.stages,

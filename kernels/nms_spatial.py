@@ -76,7 +76,9 @@ def _neighbours_kernel(
     first = 0
     while (first < groups) & (count <= ROOM):
         other = first + tl.arange(0, SCANNED)
-        near = _meet(own, load_boxes(image_bounds, tl.minimum(other, groups - 1))) & (other < groups)
+        near = _meet(own, load_boxes(image_bounds, tl.minimum(other, groups - 1))) & (
+            other < groups
+        )
         found = tl.sum(near.to(tl.int32))
         if found > 0:
             slot = count + tl.cumsum(near.to(tl.int32), 0)

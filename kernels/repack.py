@@ -7,10 +7,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_fast.kernels.launch import Launch, divide_up
+from facedet_fast.kernels.launch import Launch, divide_up, power_of_two
 from facedet_fast.kernels.taps import Layout, element, index_type, locate, tile_of_program
 
-BLOCK = 64
+ELEMENTS = 4096
 
 
 @triton.jit
@@ -22,42 +22,59 @@ def _repack_kernel(
     pixels: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
+    MULTIPLE: tl.constexpr,
+    EVENLY_SPACED: tl.constexpr,
     INDEX: tl.constexpr,
-    BLOCK: tl.constexpr,
+    BLOCK_CHANNELS: tl.constexpr,
+    BLOCK_PIXELS: tl.constexpr,
 ) -> None:
-    channel, pixel = tile_of_program(tl.program_id(0), channels, BLOCK, BLOCK, INDEX)
+    padded = tl.cdiv(channels, MULTIPLE) * MULTIPLE
+    channel, pixel = tile_of_program(tl.program_id(0), padded, BLOCK_CHANNELS, BLOCK_PIXELS, INDEX)
+    place = (0, 0, pixel) if EVENLY_SPACED else locate(pixel, height, width)
     present = (channel < channels) & (pixel < pixels)
-    values = tl.load(element(input, strides, channel, locate(pixel, height, width)), present)
-    tl.store(out + (pixel * channels + channel), values, present)
+    values = tl.load(element(input, strides, channel, place), present, 0.0)
+    tl.store(out + (pixel * padded + channel), values, (channel < padded) & (pixel < pixels))
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(layout: Layout) -> Launch:
+def _plan(layout: Layout, multiple: int) -> tuple[Launch, int]:
+    """The launch, and the length of its result."""
     layout = layout.as_one_row() or layout
     images, channels, height, width = layout.shape
-    pixels = images * height * width
-    return Launch(
+    pixels, result = images * height * width, repacked(layout, multiple)
+    padded = result.shape[1]
+    down = power_of_two(padded, 4, 64)
+    across = min(ELEMENTS // down, 512)
+    launch = Launch(
         _repack_kernel,
-        divide_up(channels, BLOCK) * divide_up(pixels, BLOCK),
+        divide_up(padded, down) * divide_up(pixels, across),
         strides=layout.kernel_strides,
         channels=channels,
         pixels=pixels,
         height=height,
         width=width,
-        INDEX=index_type(layout),
-        BLOCK=BLOCK,
+        MULTIPLE=multiple,
+        EVENLY_SPACED=height == 1 and layout.strides[0] == width * layout.strides[3],
+        INDEX=index_type(layout, result),
+        BLOCK_CHANNELS=down,
+        BLOCK_PIXELS=across,
     )
+    return launch, pixels * padded
 
 
-def repack(tensor: Tensor) -> Tensor:
+def repack(tensor: Tensor, multiple: int) -> Tensor:
     """The elements of [...,C,H,W] in a flat buffer, laid out as `repacked` says."""
     images = tensor.flatten(0, -4)
-    out = images.new_empty(images.numel())
-    _plan(Layout.of(images))(out, images)
+    launch, length = _plan(Layout.of(images), multiple)
+    out = images.new_empty(length)
+    launch(out, images)
     return out
 
 
-def repacked(layout: Layout) -> Layout:
-    *leading, channels, _, width = shape = layout.shape
+def repacked(layout: Layout, multiple: int) -> Layout:
+    """Channels-last, with zeros up to a `multiple` of channels."""
+    *leading, channels, height, width = layout.shape
+    channels = divide_up(channels, multiple) * multiple
+    shape = (*leading, channels, height, width)
     outer = (math.prod(shape[axis + 1 :]) for axis in range(len(leading)))
     return Layout(shape, (*outer, 1, width * channels, channels))

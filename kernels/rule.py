@@ -7,7 +7,14 @@ import torch
 import triton
 import triton.language as tl
 
-from facedet_fast.kernels.boxes import across, down, load_boxes, overlap, overlap_of_smaller, shared_sides
+from facedet_fast.kernels.boxes import (
+    across,
+    down,
+    load_boxes,
+    overlap,
+    overlap_of_smaller,
+    shared_sides,
+)
 from facedet_fast.kernels.launch import float_bits, float_from_bits
 from facedet_fast.kernels.rotated import FIELDS, load_rotated, rotated_overlap
 

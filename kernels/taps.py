@@ -11,15 +11,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from facedet_fast.kernels.launch import AnySize, divide_up
+from facedet_fast.kernels.launch import INTERPRETED, AnySize, divide_up
 
 # (stride, origin, dilation, table). Tap k of output o reads origin + o*stride + k*dilation, or
 # table[k, o] where there is a table. An index outside the input is padding.
 Axis = tuple[int, int, int, Tensor | None]
 Steps = tuple[int, int, int]
 
-# Triton makes 16-byte asynchronous loads only where it sees multiples of this.
+# Of an integer argument, Triton notices only whether it is a multiple of this.
 ALIGNMENT = 16
+
+_HAS_TF32 = tl.constexpr(not INTERPRETED)
 
 # Channels by pixels, for kernels that do not use the tensor cores.
 SQUARE_TILE, PLANAR_TILE = (32, 32), (4, 256)
@@ -44,9 +46,19 @@ class Layout(NamedTuple):
     def channels_inner(self) -> bool:
         return self.kernel_strides[1] == 1
 
+    def run(self, axis: int) -> int:
+        """How many elements along `axis` are always adjacent and aligned, up to ALIGNMENT."""
+        strides = list(self.kernel_strides)
+        adjacent = strides.pop(axis) == 1
+        return math.gcd(ALIGNMENT, self.shape[axis], *strides) if adjacent else 1
+
+    @property
+    def channel_run(self) -> int:
+        return self.run(1)
+
     @property
     def image_strides(self) -> tuple[int, ...]:
-        """`kernel_strides` of [B,C,H,W]. Alignment is no use where each pixel breaks it."""
+        """`kernel_strides` of [B,C,H,W]. Where pixels break ALIGNMENT, see `aligned`."""
         images, channel, row, column = strides = self.kernel_strides
         if self.channels_inner and self.shape[1] % ALIGNMENT:
             return AnySize(images), channel, AnySize(row), AnySize(column)
@@ -125,6 +137,17 @@ def locate(pixel: tl.tensor, height: tl.tensor, width: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def aligned(strides: tl.tuple, RUN: tl.constexpr) -> tl.tuple:
+    """The same strides, in a form from which Triton can tell their `Layout.channel_run`."""
+    if RUN > 1:
+        images, row, column = strides[0] // RUN, strides[2] // RUN, strides[3] // RUN
+        known = images * RUN, strides[1], row * RUN, column * RUN
+    else:
+        known = strides
+    return known
+
+
+@triton.jit
 def element(tensor: tl.tensor, strides: tl.tuple, channel: tl.tensor, place: tl.tuple) -> tl.tensor:
     offset = place[0] * strides[0] + place[1] * strides[2] + place[2] * strides[3]
     return tensor + (offset + channel * strides[1])
@@ -138,7 +161,9 @@ def _source(
         index = axis[1] + position * axis[0] + tap * axis[2]
     else:
         index = tl.load(table + (tap * axis[4] + position), wanted, -1).to(position.dtype)
-    return index, (index >= 0) & (index < axis[3])
+    # As unsigned, a negative index is too large: one comparison serves for both ends.
+    unsigned: tl.constexpr = tl.uint32 if index.dtype == tl.int32 else tl.uint64
+    return index, index.to(unsigned) < tl.cast(axis[3], unsigned)
 
 
 @triton.jit
@@ -172,6 +197,19 @@ def split_depth(
     else:
         channel, tap = depth // (KH * KW), depth % (KH * KW)
     return channel, tap // KW, tap % KW
+
+
+@triton.jit
+def _nearest_tf32(x: tl.tensor) -> tl.tensor:
+    return tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+    """Tensor cores truncate float32 to TF32, which would shrink every sum. This rounds first."""
+    if PRECISION == "tf32" and a.dtype == tl.float32 and _HAS_TF32:
+        a, b = _nearest_tf32(a), _nearest_tf32(b)
+    return tl.dot(a, b, total, input_precision=PRECISION)
 
 
 @triton.jit

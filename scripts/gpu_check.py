@@ -1,11 +1,13 @@
-"""Gets everything out of a GPU in one offline run: builds, tests, sanitizes and benchmarks.
+"""Gets everything out of a GPU in one offline run: builds, tests, tunes and benchmarks.
 
-Writes results.json, which names the card and the commit, and one log for each step.
+Writes results.json, which names the card and the commit, and one log for each step. The tuning
+stage also enters the card's fastest tiles in kernels/tuned.json.
 """
 
 import argparse
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,11 +22,19 @@ import torch
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
-PYTEST = [sys.executable, "-m", "pytest", "-q", "-rfEs", "-p", "no:cacheprovider"]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "-rfEs", "--tb=short", "-p", "no:cacheprovider"]
+TUNED = ROOT / "kernels" / "tuned.json"
+CORES = len(os.sched_getaffinity(0))
 
-# Seconds from the start by which each stage must end, so that a slow one cannot starve the next.
-DEADLINES = {"build": 100, "tests": 300, "benchmarks": 460}
-
+# The most seconds for each stage, so that a slow one cannot starve the next.
+LIMITS = {"build": 120, "tests": 180, "tuning": 60, "benchmarks": 180}
+# The slowest to start come last, where running out of time loses least.
+TIMED_FILES = {
+    "tuning": ["tuning"],
+    "benchmarks": ["nms", "conv", "iou", "box_ops", "inference", "detector"],
+}
+# The CPU's kernels, and the compilers' reports, are tested without a GPU.
+GPU_TESTS = "(triton or cuda or gpu or kernels) and not (test_compiled or shim or sanitizers)"
 # The CPU shim needs no sanitizer for GPUs, and the largest cases would take minutes under one.
 SANITIZED_TESTS = "not (shim or sanitizers or need_a_gpu or billion or beyond_32_bits)"
 SANITIZED_FILES = {
@@ -75,7 +85,7 @@ def wait(process: subprocess.Popen, deadline: float | None) -> str:
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
         return "timed out"
-    return "failed" if code else "passed"
+    return {0: "passed", 1: "failed"}.get(code, "crashed")
 
 
 def training_step(dry_run: bool, folder: Path) -> Step:
@@ -93,17 +103,27 @@ def training_step(dry_run: bool, folder: Path) -> Step:
     return Step("train", [*command, "--steps", "2", "--device", "cpu" if dry_run else "cuda"])
 
 
+def benchmark_files(stage: str) -> list[str]:
+    return [f"benchmarks/gpu/test_{name}.py" for name in TIMED_FILES[stage]]
+
+
+def spread(workers: int) -> list[str]:
+    return [*PYTEST, "-v", "-v", "-n", str(max(workers, 1)), "--dist", "worksteal"]
+
+
+def warm_up_steps(stages: list[str]) -> list[Step]:
+    """Compiling is slow. These fill the caches on many cores, for timings that must run alone."""
+    files = [path for stage in TIMED_FILES if stage in stages for path in benchmark_files(stage)]
+    environment = {"FACEDET_WARM_UP": "1", "OMP_NUM_THREADS": "2"}
+    return [Step("warm-up", [*spread(CORES // 2), *files], environment)] if files else []
+
+
 def test_steps(dry_run: bool) -> list[Step]:
-    files = [
-        path
-        for folder in ("kernels", "ops", "windows")
-        for path in sorted((ROOT / "tests" / folder).glob("test_*.py"))
-        if path.name != "test_compiled.py"
-    ]
-    files.append(ROOT / "tests" / "detector" / "test_gpu_runner.py")
-    steps = [Step(f"{path.parent.name}-{path.stem}", [*PYTEST, str(path)]) for path in files]
+    folders = [f"tests/{name}" for name in ("kernels", "ops", "windows", "inference", "detector")]
+    command = [*spread(CORES // 2), *folders, "-k", GPU_TESTS]
+    tests = Step("tests", command, {"OMP_NUM_THREADS": "2"})
     if dry_run:
-        return steps
+        return [tests]
     # With torch's cache, an access past a tensor's end would land in memory that is allocated.
     uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     sanitized = [
@@ -111,7 +131,7 @@ def test_steps(dry_run: bool) -> list[Step]:
             f"{tool}-{name}",
             [
                 *("compute-sanitizer", "--tool", tool, "--error-exitcode", "1"),
-                *(*PYTEST, f"tests/kernels/test_{name}_kernels.py", "-k", SANITIZED_TESTS),
+                *(*PYTEST, "-v", f"tests/kernels/test_{name}_kernels.py", "-k", SANITIZED_TESTS),
             ],
             uncached,
         )
@@ -120,44 +140,60 @@ def test_steps(dry_run: bool) -> list[Step]:
     ]
     # Without the module, its tests would be skipped and the run would look clean.
     built = Step("cuda-module", [sys.executable, "-c", "import facedet_fast._cuda"])
-    # Compiling is slow, and the caches that this fills spare the benchmarks' stage most of it.
-    compiled = [
-        Step(
-            f"compile-detector-{batch}",
-            [*PYTEST, "benchmarks/gpu/test_detector.py", "--benchmark-disable", "-k", f"[{batch}-"],
-        )
-        for batch in (1, 32)
-    ]
-    return [built, *compiled, *sanitized, *steps]
+    return [built, tests, *sanitized]
 
 
-def compare(benchmarks: list[Record]) -> list[Record]:
+def run_timed(
+    stage: str, output: Path, deadline: float | None
+) -> tuple[list[Record], list[Record]]:
+    """The steps and the timings. After a crash, a new process goes on with the next test."""
+    journal = output / f"{stage}.jsonl"
+    journal.write_text("")
+    command = [*PYTEST, "--benchmark-quiet", *benchmark_files(stage)]
+    steps: list[Record] = []
+    records: list[Record] = []
+    while True:
+        name = f"{stage}-{len(steps) + 1}" if steps else stage
+        steps.append(run(Step(name, command, {"FACEDET_JOURNAL": str(journal)}), output, deadline))
+        before, records = records, list(map(json.loads, journal.read_text().splitlines()))
+        if steps[-1]["status"] != "crashed" or records == before:
+            return steps, [record for record in records if "us" in record]
+
+
+def with_winners(tuned: Record, card: str, timings: list[Record]) -> Record:
+    """`tuned`, with the fastest implementation of each case entered for `card`."""
+    tables: Record = {}
+    for timing in sorted(timings, key=lambda timing: -timing["us"]):
+        tables.setdefault(timing["tunes"], {})[timing["case"]] = timing["implementation"]
+    return tuned | {card: tables}
+
+
+def save(record: Record, path: Path) -> None:
+    """As JSON, with each tile on one line."""
+    text = json.dumps(record, indent=1, sort_keys=True)
+    path.write_text(re.sub(r"\[[\d\s,]+\]", lambda row: str(json.loads(row[0])), text) + "\n")
+
+
+def compare(timings: list[Record]) -> list[Record]:
     """Each of our timings beside each peer for which it has a target."""
-    microseconds = {
-        (entry["group"], entry["extra_info"]["implementation"]): (
-            1e6 * entry["stats"]["median"] / entry["extra_info"]["calls"]
-        )
-        for entry in benchmarks
-    }
-    rows = []
-    for entry in benchmarks:
-        case, ours = entry["group"], entry["extra_info"]["implementation"]
-        for peer, target in entry["extra_info"]["targets"].items():
-            if (case, peer) in microseconds:
-                ratio = microseconds[case, peer] / microseconds[case, ours]
-                rows.append(
-                    {
-                        "case": case,
-                        "implementation": ours,
-                        "us": round(microseconds[case, ours], 1),
-                        "peer": peer,
-                        "peer_us": round(microseconds[case, peer], 1),
-                        "ratio": round(ratio, 2),
-                        "target": target,
-                        "met": ratio >= target,
-                    }
-                )
-    return rows
+    by_name = {(timing["case"], timing["implementation"]): timing for timing in timings}
+    return [
+        {
+            "case": ours["case"],
+            "implementation": ours["implementation"],
+            "us": round(ours["us"], 1),
+            "gpu_us": round(ours["gpu_us"], 1),
+            "peer": name,
+            "peer_us": round(peer["us"], 1),
+            "peer_gpu_us": round(peer["gpu_us"], 1),
+            "ratio": round(peer["us"] / ours["us"], 2),
+            "target": target,
+            "met": peer["us"] / ours["us"] >= target,
+        }
+        for ours in timings
+        for name, target in (ours["targets"] or {}).items()
+        if (peer := by_name.get((ours["case"], name)))
+    ]
 
 
 def current_commit() -> str | None:
@@ -172,7 +208,9 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=ROOT / "build" / "gpu-check")
     parser.add_argument("--commit", help="needed where the tree is not a git checkout")
-    parser.add_argument("--stages", nargs="+", choices=DEADLINES, default=list(DEADLINES))
+    parser.add_argument("--stages", nargs="+", choices=LIMITS, default=list(LIMITS))
+    for stage, seconds in LIMITS.items():
+        parser.add_argument(f"--{stage}-seconds", type=int, default=seconds, metavar="LIMIT")
     parser.add_argument(
         "--dry-run", action="store_true", help="use Triton's interpreter and tiny benchmarks"
     )
@@ -186,32 +224,43 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> int:
-    started = time.monotonic()
     arguments = parse_arguments()
     dry_run, output = arguments.dry_run, arguments.output.resolve()
     output.mkdir(parents=True, exist_ok=True)
     if dry_run:
         os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="", FACEDET_DRY_RUN="1")
 
-    timings = output / "benchmarks.json"
-    timings.unlink(missing_ok=True)
-    benchmarks = [*PYTEST, "benchmarks/gpu", f"--benchmark-json={timings}"]
-    stages = {
+    card = "none: a dry run" if dry_run else torch.cuda.get_device_name()
+
+    side_by_side = {
         "build": [Step("build", [sys.executable, "setup.py", "build_ext", "--inplace"])],
-        "tests": [*test_steps(dry_run), training_step(dry_run, output / "train")],
-        "benchmarks": [Step("benchmarks", benchmarks)],
+        "tests": [
+            *test_steps(dry_run),
+            *warm_up_steps(arguments.stages),
+            training_step(dry_run, output / "train"),
+        ],
     }
     steps: list[Record] = []
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for stage in filter(arguments.stages.__contains__, stages):
-            deadline = None if dry_run else started + DEADLINES[stage]
-            jobs = [pool.submit(run, step, output, deadline) for step in stages[stage]]
+    rows: list[Record] = []
+    for stage in filter(arguments.stages.__contains__, LIMITS):
+        deadline = None if dry_run else time.monotonic() + getattr(arguments, f"{stage}_seconds")
+        if stage in side_by_side:
+            with ThreadPoolExecutor(CORES) as pool:
+                jobs = [pool.submit(run, step, output, deadline) for step in side_by_side[stage]]
             steps += [job.result() for job in jobs]
+            continue
+        attempts, timings = run_timed(stage, output, deadline)
+        steps += attempts
+        if stage == "benchmarks":
+            rows = compare(timings)
+            continue
+        tuned = with_winners(json.loads(TUNED.read_text()), card, timings)
+        save(tuned, output / TUNED.name)
+        if not dry_run:
+            save(tuned, TUNED)
 
-    saved = timings.read_text() if timings.exists() else ""
-    rows = compare(json.loads(saved)["benchmarks"]) if saved else []
     results = {
-        "card": "none: a dry run" if dry_run else torch.cuda.get_device_name(),
+        "card": card,
         "commit": arguments.commit,
         "versions": {name: metadata.version(name) for name in ("torch", "torchvision", "triton")},
         "steps": steps,
@@ -219,9 +268,8 @@ def main() -> int:
     }
     (output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
     if not dry_run:
-        for row in rows:
-            line = "{case}: {implementation} {us} us, {ratio}x {peer}, target {target}x"
-            print(line.format(**row), "" if row["met"] else "MISSED")
+        line = "Missed {case}: {implementation} {us} us, {ratio}x {peer}, target {target}x"
+        print(*(line.format(**row) for row in rows if not row["met"]), sep="\n")
     print(f"{len(rows)} comparisons in {output / 'results.json'}")
     return any(step["status"] != "passed" for step in steps)
 

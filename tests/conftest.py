@@ -6,6 +6,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import facedet_fast
+from facedet_fast.ops.backends.gpu import kernel_module
 
 HAS_GPU = torch.cuda.is_available()
 if not HAS_GPU:
@@ -49,7 +50,8 @@ class Runner:
         return tuple(part.cpu() for part in result) if isinstance(result, tuple) else result.cpu()
 
     def skip_unless_supported(self, dtype):
-        if dtype == torch.bfloat16 and self.interpreted:
+        # An emulator of compiled code takes CPU tensors too, and has bfloat16.
+        if dtype == torch.bfloat16 and self.interpreted and kernel_module("launch").INTERPRETED:
             pytest.skip("Triton's interpreter has no bfloat16 arithmetic")
 
 

@@ -7,11 +7,9 @@ import torch
 import torch.nn.functional as F
 
 import facedet_fast
-from benchmarks.gpu.inputs import LARGE_LAYERS, SMALL_LAYERS
+from benchmarks.gpu.inputs import DTYPES, FORMATS, LARGE_LAYERS, SMALL_LAYERS, whole_layer
 
 LAYERS = LARGE_LAYERS | SMALL_LAYERS
-FORMATS = {"NCHW": torch.contiguous_format, "channels_last": torch.channels_last}
-DTYPES = {"TF32": torch.float32, "float16": torch.float16}
 
 
 def unfold_then_matmul(input, weight, bias, stride, padding, groups):
@@ -37,15 +35,9 @@ def peers_at_their_best(monkeypatch):
 @pytest.mark.parametrize("precision", DTYPES)
 @pytest.mark.parametrize("name", LAYERS)
 def test_conv2d_unfold(measure, shrink, device, name, precision, memory_format, implementation):
-    layer, small = LAYERS[name], name in SMALL_LAYERS
-    channels = {"inputs": 4, "outputs": 4, "groups": min(layer.groups, 4)}
-    layer = shrink(layer, layer._replace(batch=1, side=6, **channels))
-    torch.manual_seed(0)
-    tensors = [t.to(device, DTYPES[precision]) for t in layer.tensors(FORMATS[memory_format])]
-    # Every precision sums small whole numbers exactly, so the check can be tight.
-    input, weight, bias = (tensor.random_(-2, 3) for tensor in tensors)
-    bias = bias if small else None
-    options = {"stride": layer.stride, "padding": layer.padding, "groups": layer.groups}
+    tensors, options = whole_layer(LAYERS[name], precision, memory_format, device, shrink)
+    small = name in SMALL_LAYERS
+    input, weight, bias = *tensors[:2], tensors[2] if small else None
 
     def run_peer(peer):
         out = peer(input, weight, bias, **options)
@@ -67,7 +59,6 @@ def test_conv2d_unfold(measure, shrink, device, name, precision, memory_format, 
     error = 0.01 * float(expected.abs().max()) if implementation == "cuDNN" else 0
     torch.testing.assert_close(result, expected, rtol=0, atol=error)
 
-    # Tensor cores draw less power on small whole numbers, and so run faster than in real use.
     input.normal_()
     weight.normal_()
     targets = {"unfold": 2, "cuDNN": 1 if small else 0.7} if implementation == "triton" else None

@@ -1,26 +1,21 @@
 """NMS beside torchvision's CUDA kernel, each call timed until its result is ready."""
 
 import functools
-import itertools
 
 import pytest
 import torch
 from torchvision import ops
 
 import facedet_fast
-from benchmarks.gpu.inputs import detections
+from benchmarks.gpu.inputs import THRESHOLD, detections, in_turn, varied_detections
 
-THRESHOLD = 0.45
 SIZES = (100, 1000, 12_005, 100_000)
 IMAGES, MAX_OUTPUT = 32, 100
 
 
 @pytest.fixture(params=["torchvision", "triton", "cuda"])
-def implementation(request, device):
-    if request.param == "cuda":
-        if device != "cuda":
-            pytest.skip("needs a GPU")
-        pytest.importorskip("facedet_fast._cuda")
+def implementation(request, need_backend):
+    need_backend(request.param)
     return request.param
 
 
@@ -49,24 +44,18 @@ def on_cpu(boxes, scores, idxs=None):
 @pytest.mark.parametrize("layout", ["clustered", "scattered"])
 def test_nms(measure, shrink, device, layout, size, classes, implementation):
     size = shrink(size, size.bit_length() * 16)
-    inputs = [detections(layout, size, device, seed) for seed in range(4)]
+    inputs = varied_detections(layout, size, device)
     if classes:
-        inputs = [(*pair, torch.arange(size, device=device) % classes) for pair in inputs]
+        inputs = [(*pair, torch.arange(len(pair[0]), device=device) % classes) for pair in inputs]
         nms, targets = choose(implementation, ops.batched_nms, facedet_fast.batched_nms, 2)
     else:
         nms, targets = choose(implementation, ops.nms, facedet_fast.fast_nms, 2)
     check(implementation, nms(*inputs[0], THRESHOLD), on_cpu(*inputs[0]))
 
     case = f"{'batched_nms' if classes else 'fast_nms'}, {size:,} {layout}"
-    rotating = itertools.cycle(inputs)
-    rounds = 8 if size > 20_000 else 100
-    measure(
-        case,
-        implementation,
-        lambda: nms(*next(rotating), THRESHOLD),
-        rounds=rounds,
-        targets=targets,
-    )
+    call = in_turn(functools.partial(nms, iou_threshold=THRESHOLD), inputs)
+    rounds = 3 if size > 20_000 else 25
+    measure(case, implementation, call, calls=len(inputs), rounds=rounds, targets=targets)
 
 
 def loop_over_torchvision(boxes, scores, threshold, max_output):

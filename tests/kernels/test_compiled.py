@@ -56,6 +56,8 @@ def test_every_kernel_and_tile_is_compiled(kernels):
     for prefix, tiles in [
         ("vector", conv_tiles.VECTOR_TILES),
         ("scalar", conv_tiles.SCALAR_TILES),
+        ("stem", conv_tiles.STEM_TILES),
+        ("deep", conv_tiles.DEEP_TILES),
         ("ieee", conv_tiles.SCALAR_TILES),
     ]:
         assert {tuple(k["tile"]) for k in cases(kernels, prefix)} == {tile[:2] for tile in tiles}
@@ -70,7 +72,7 @@ def test_shared_memory_fits(kernels):
 
 
 def test_convolution_uses_tensor_cores_unless_tf32_is_off(kernels):
-    for kernel in cases(kernels, "vector", "one step", "scalar", "grad dot"):
+    for kernel in cases(kernels, "vector", "one step", "scalar", "stem", "deep", "grad dot"):
         assert uses(kernel, "mma.", "wgmma."), kernel["case"]
     for kernel in cases(kernels, "ieee", "grad ieee"):
         assert not uses(kernel, "mma.", "wgmma."), kernel["case"]
@@ -84,6 +86,13 @@ def test_large_tiles_use_hoppers_own_instructions(reports):
 def test_vector_tiles_load_asynchronously(kernels):
     for kernel in cases(kernels, "vector"):
         assert uses(kernel, "cp.async.cg"), kernel["case"]
+
+
+def test_stems_and_odd_channel_counts_load_vectors_only(kernels):
+    for kernel in cases(kernels, "stem", "odd channels"):
+        assert uses(kernel, "cp.async.c"), kernel["case"]
+        assert not uses(kernel, "st.shared.b16"), kernel["case"]
+    assert uses(cases(kernels, "depthwise wide")[0], "ld.global.v2.b32")
 
 
 def test_a_layer_too_shallow_to_pipeline_still_loads_vectors(kernels):

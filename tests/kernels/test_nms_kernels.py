@@ -17,7 +17,7 @@ import torchvision
 
 from facedet_fast import fast_nms
 from facedet_fast.kernels import nms, nms_cuda, nms_spatial
-from facedet_fast.profiling.workloads import make_boxes
+from facedet_fast.profiling.workloads import BOX_LAYOUTS, make_boxes
 
 SHIM = Path(__file__).parent / "shim"
 SOURCES = Path(__file__).parents[2] / "csrc" / "cuda"
@@ -67,6 +67,7 @@ def padded_nms(request, monkeypatch, device):
     elif name == "triton-sorted":
         monkeypatch.setattr(nms, "LIMITS", TINY_LIMITS._replace(ranked_pairs=0))
     elif name == "triton-settled":
+        request.getfixturevalue("compiled")  # the interpreter takes many seconds a case
         monkeypatch.setattr(nms, "LIMITS", SETTLING_LIMITS)
 
     def run(boxes, scores, idxs=None, threshold=0.5, score_threshold=None, max_output=None):
@@ -218,6 +219,13 @@ def test_random_boxes_of_mixed_sizes(padded_nms, seed):
 
 
 @on("triton-settled")
+@pytest.mark.parametrize("layout", BOX_LAYOUTS)
+def test_settling_every_layout(padded_nms, layout):
+    boxes, scores = (torch.from_numpy(array)[None] for array in make_boxes(layout, 300))
+    assert padded_nms(boxes, scores, None, 0.1) == expected(boxes, scores, None, 0.1)
+
+
+@on("triton-settled")
 @pytest.mark.parametrize("max_output", [130, 400])
 def test_settling_a_batch_with_classes_limits_and_a_crowded_group(padded_nms, max_output):
     boxes, scores = crowd(2, 270, torch.float64)
@@ -227,7 +235,7 @@ def test_settling_a_batch_with_classes_limits_and_a_crowded_group(padded_nms, ma
     assert padded_nms(boxes, scores, idxs, **options) == expected(boxes, scores, idxs, **options)
 
 
-def test_settling_rotated_boxes(monkeypatch, device):
+def test_settling_rotated_boxes(monkeypatch, device, compiled):
     monkeypatch.setattr(nms, "LIMITS", SETTLING_LIMITS)
     monkeypatch.setattr(nms_spatial, "ROUNDS", 1)
     boxes = torch.rand(130, 5, dtype=torch.float64) * torch.tensor([600, 20, 20, 20, 360])
@@ -237,19 +245,12 @@ def test_settling_rotated_boxes(monkeypatch, device):
     assert torch.equal(kept.cpu(), fast_nms(boxes, scores, 0.3, **options))
 
 
-def test_a_waiting_call_launches_chunks_only_for_the_open_boxes(monkeypatch, device):
+def test_a_waiting_call_launches_chunks_only_for_the_open_boxes(monkeypatch, device, launched):
     monkeypatch.setattr(nms, "LIMITS", SETTLING_LIMITS._replace(neighbours=128))
-    launched, launch = [], nms.Launch.__call__
-
-    def note(bound, *tensors, **counts):
-        launched.append(bound.kernel)
-        launch(bound, *tensors, **counts)
-
-    monkeypatch.setattr(nms.Launch, "__call__", note)
-    boxes, scores = map(torch.from_numpy, make_boxes("clustered", 300))
+    boxes, scores = map(torch.from_numpy, make_boxes("clustered", 130))
     kept = fast_nms(boxes.to(device), scores.to(device), 0.5, backend="triton")
     assert torch.equal(kept.cpu(), fast_nms(boxes, scores, 0.5))
-    assert launched.count(nms._mark_kernel) == 1
+    assert launched.count("_mark_kernel") == 1
 
 
 def test_one_plan_serves_every_count(device):

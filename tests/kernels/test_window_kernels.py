@@ -8,7 +8,6 @@ import torch.nn.functional as F
 
 from facedet_fast import _core
 from facedet_fast.kernels import columns, conv, conv_grad, conv_tiles, launch, pool, shrink
-from facedet_fast.kernels.taps import Layout
 
 SAME = (1, -1, 1, None)
 PLAIN = (1, 0, 1, None)
@@ -39,7 +38,7 @@ def fresh_plans(device):
 @pytest.fixture(params=[torch.float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
 def dtype(request):
     if request.param == torch.bfloat16:
-        request.getfixturevalue("gpu")
+        request.getfixturevalue("compiled")
     return request.param
 
 
@@ -115,6 +114,7 @@ def test_conv_with_tables_and_a_transposed_weight(layer, tabulated_rows):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
 def test_every_gemm_tile_with_ragged_edges(tile, inputs, dtype, monkeypatch):
     monkeypatch.setattr(conv_tiles, "choose_tile", lambda *_: tile)
+    monkeypatch.setattr(conv_tiles, "LARGE", 0 if tile in conv_tiles.VECTOR_TILES else math.inf)
     outputs = tile.channels + 3
     input, weight = (
         whole(2, inputs, 9, 8, dtype=dtype),
@@ -123,10 +123,57 @@ def test_every_gemm_tile_with_ragged_edges(tile, inputs, dtype, monkeypatch):
     check_conv(poisoned(2, outputs, 9, 8, dtype=dtype), input, weight, SAME, SAME)
 
 
-def test_a_deep_grouped_layer_is_repacked_from_any_strides():
+@pytest.mark.parametrize("tile", conv_tiles.STEM_TILES, ids=str)
+def test_every_stem_tile_on_padded_channels(tile, monkeypatch, launched):
+    monkeypatch.setattr(conv_tiles, "LARGE", 0)
+    monkeypatch.setattr(conv_tiles, "choose_tile", lambda tiles, *_: tiles[tiles.index(tile)])
+    input, out = whole(2, 3, 17, 15).half(), channels_inner(poisoned(2, 40, 9, 8).half())
+    input[1, 2, 0, 4] = math.nan
+    check_conv(out, input, whole(1, 40, 3, 5, 5).half(), (2, -2, 1, None), (2, -2, 1, None))
+    assert launched == ["_repack_kernel", "_repack_kernel", "_gemm_kernel"]
+
+
+@pytest.mark.parametrize("channels", [18, 20, 24])
+@pytest.mark.parametrize("arrange", [torch.clone, channels_inner])
+def test_large_layers_whose_channels_are_no_multiple_of_16(channels, arrange, monkeypatch):
+    monkeypatch.setattr(conv_tiles, "LARGE", 0)
+    tensors = (
+        poisoned(2, channels, 3, 5),
+        whole(2, channels, 3, 5),
+        whole(1, channels, channels, 3, 3),
+    )
+    check_conv(*(arrange(tensor.half()) for tensor in tensors), SAME, SAME)
+
+
+@pytest.mark.parametrize("tile", conv_tiles.DEEP_TILES, ids=str)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+def test_a_small_planar_layer_is_one_launch(tile, dtype, monkeypatch, launched):
+    monkeypatch.setattr(conv_tiles, "choose_tile", lambda tiles, *_: tiles[tiles.index(tile)])
+    input, weight = whole(1, 64, 5, 7, dtype=dtype), whole(1, 35, 64, 3, 3, dtype=dtype)
+    check_conv(poisoned(1, 35, 5, 7, dtype=dtype), input, weight, SAME, SAME)
+    assert len(launched) == 1
+
+
+@pytest.mark.parametrize(
+    ("taps", "rows"),
+    [(3, SAME), (3, (2, -1, 1, None)), (3, (1, 1, -1, None)), (5, (2, -2, 1, None))],
+    ids=["same", "strided", "flipped", "5x5"],
+)
+@pytest.mark.parametrize("arrange", [torch.clone, channels_inner])
+def test_depthwise_bands_with_ragged_edges(taps, rows, arrange, launched):
+    channels = 20 if arrange is channels_inner else 3
+    input, out = (
+        arrange(t.half()) for t in (whole(2, channels, 10, 4), poisoned(2, channels, 9, 3))
+    )
+    weight = whole(channels, 1, 1, taps, taps).half()
+    check_conv(out, input, weight, rows, (1, -1, 2, None))
+    assert launched == ["depthwise_kernel"]
+
+
+def test_a_deep_grouped_layer_is_repacked_from_any_strides(launched):
     input, weight = whole(2, 128, 5, 9)[..., ::2], whole(2, 64, 9, 3, 3).transpose(1, 2)
-    assert conv_tiles.worth_repacking(Layout.of(weight), 50)
     check_conv(poisoned(2, 18, 5, 5), input, weight, SAME, SAME)
+    assert launched.count("_repack_kernel") == 2
 
 
 @pytest.mark.parametrize(("width", "origin"), [(8, 0), (10, 0), (8, 1)])
@@ -197,6 +244,22 @@ def test_float32_without_tf32_keeps_every_bit(monkeypatch):
     input, out = torch.randn(1, 16, 4, 4), poisoned(1, 16, 4, 4)
     conv.conv2d(out, input, torch.eye(16).view(1, 16, 16, 1, 1), None, PLAIN, PLAIN, None)
     assert torch.equal(out, input)
+
+
+def test_tf32_rounds_to_nearest(compiled, monkeypatch):
+    """Truncation would shrink these sums of positive products by 7e-4."""
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    input, weight = channels_inner(torch.rand(1, 32, 8, 8)), torch.rand(1, 32, 32, 1, 1)
+    grad, out, weight_grad = torch.rand_like(input), input.clone(), weight.clone()
+    conv.conv2d(out, input, weight, None, PLAIN, PLAIN, None)
+    conv_grad.conv2d_weight_grad(weight_grad, input, grad, PLAIN, PLAIN)
+    for ours, exact in [
+        (out, convolve(input, weight, (8, 8), PLAIN, PLAIN)),
+        (weight_grad.view(32, 32), torch.einsum("boyx,biyx->oi", grad.double(), input.double())),
+    ]:
+        error = ours / exact - 1
+        assert error.mean().abs() < 3e-5
+        assert 1e-5 < error.abs().max() < 4e-4
 
 
 @every_layer

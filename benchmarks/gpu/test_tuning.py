@@ -1,0 +1,81 @@
+"""Times every candidate of each choice in `kernels/tuned.json`."""
+
+import functools
+
+import pytest
+import torch
+
+import facedet_fast
+from benchmarks.gpu.inputs import (
+    DTYPES,
+    FORMATS,
+    LARGE_LAYERS,
+    SMALL_LAYERS,
+    THRESHOLD,
+    in_turn,
+    varied_detections,
+    whole_layer,
+)
+from facedet_fast.kernels import conv, conv_tiles
+from facedet_fast.kernels.graph import capture
+
+LAYERS = {f"large {name}": layer for name, layer in LARGE_LAYERS.items()}
+LAYERS |= {f"small {name}": layer for name, layer in SMALL_LAYERS.items()}
+REPEATS = 10
+
+
+@pytest.fixture(autouse=True)
+def fresh_plans():
+    conv._plan.cache_clear()
+    yield
+    conv._plan.cache_clear()
+
+
+@pytest.mark.parametrize("backend", ["triton", "cuda"])
+@pytest.mark.parametrize("size", [100, 1000, 3000, 12_005, 30_000, 100_000])
+def test_nms_backend(measure, shrink, need_backend, device, size, backend):
+    need_backend(backend)
+    count = shrink(size, size.bit_length())
+    nms = functools.partial(facedet_fast.fast_nms, iou_threshold=THRESHOLD)
+    scenes = [varied_detections(layout, count, device) for layout in ("clustered", "scattered")]
+    boxes, scores = scenes[0][0]
+    assert torch.equal(nms(boxes, scores, backend=backend).cpu(), nms(boxes.cpu(), scores.cpu()))
+    alternating = [inputs for pair in zip(*scenes, strict=True) for inputs in pair]
+    call = in_turn(functools.partial(nms, backend=backend), alternating)
+    measure(str(size), backend, call, calls=2, tunes="nms")
+
+
+@pytest.mark.parametrize("nth", range(len(conv_tiles.VECTOR_TILES)))  # the longest list
+@pytest.mark.parametrize("memory_format", FORMATS)
+@pytest.mark.parametrize("precision", DTYPES)
+@pytest.mark.parametrize("name", LAYERS)
+def test_tile(measure, shrink, device, monkeypatch, name, precision, memory_format, nth):
+    if LAYERS[name].groups > 1:
+        pytest.skip("the depthwise kernel has no tiles to choose from")
+    tensors, options = whole_layer(LAYERS[name], precision, memory_format, device, shrink)
+    convolve = functools.partial(facedet_fast.conv2d_unfold, *tensors, **options, backend="triton")
+    chosen = []
+
+    def nth_tile(layer, tiles):
+        if nth >= len(tiles):
+            pytest.skip("the layer has fewer tiles")
+        chosen.extend([layer, tiles[nth]])
+        return tiles[nth]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(conv_tiles, "tuned_tile", nth_tile)
+        result = convolve()
+    expected = facedet_fast.conv2d_unfold(
+        tensors[0][-1:].cpu(), *(tensor.cpu() for tensor in tensors[1:]), **options
+    )
+    assert torch.equal(result[-1:].cpu(), expected)
+
+    def repeat():
+        for _ in range(REPEATS):
+            convolve()
+
+    for tensor in tensors:
+        tensor.normal_()
+    # In a graph, or the host's time would hide the differences between a small layer's tiles.
+    call = capture(repeat, torch.device(device)) if device == "cuda" else convolve
+    measure(*chosen, call, rounds=5, tunes="tiles")
