@@ -23,7 +23,7 @@ class MinedSpots:
         """
         regions, at = tiles[mosaics, :, REGION], points[:, None]
         is_within = ((regions[..., :2] <= at) & (at < regions[..., 2:])).all(axis=2)
-        point, nth = is_within.nonzero()
+        point, nth = np.nonzero(is_within)
         _, first = np.unique(mosaics[point] * tiles.shape[1] + nth, return_index=True)
         rows, points = tiles[mosaics[point[first]], nth[first]], points[point[first]]
         affines, in_tile = rows[:, AFFINE].reshape(-1, 2, 3), points - rows[:, :2]

@@ -58,7 +58,7 @@ class SingleStageTask:
             if self._working_set.move_to(stay.start):
                 self._mosaics.refresh()
                 self._mined.keep_resident(self._mined.spots)
-            jobs = (partial(self._batch, *rng.spawn(1), self._mined.spots) for _ in stay)
+            jobs = (partial(self._batch, rng.spawn(1)[0], self._mined.spots) for _ in stay)
             yield from prefetched(jobs, self._device)
 
     def targets_of(self, shown: Shown, side: int) -> list[Tensor]:

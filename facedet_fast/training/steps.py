@@ -21,11 +21,11 @@ class Step:
     """Learns from a batch. `module` takes its inputs to the outputs of the task's network."""
 
     def __init__(self, task: Task, module: nn.Module, optimizer: Optimizer) -> None:
-        self._task, self._module, self._optimizer = task, module, optimizer
+        self._task, self._module, self.optimizer = task, module, optimizer
 
     def __call__(self, number: int, batch: Sequence[Tensor]) -> Outcome:
         """Take the run's step `number`, counted from 0."""
-        self._optimizer.go_to(number)
+        self.optimizer.go_to(number)
         return self._learn(batch)
 
     def _learn(self, batch: Sequence[Tensor]) -> Outcome:
@@ -34,7 +34,7 @@ class Step:
         loss = self._task.loss(outputs, targets)
         self._task.network.zero_grad()
         loss.backward()
-        self._optimizer.step()
+        self.optimizer.step()
         return Outcome(loss.detach(), outputs)
 
 

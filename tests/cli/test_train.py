@@ -41,10 +41,10 @@ def test_a_stopped_run_resumes_to_the_same_state(monkeypatch, capsys, model):
     assert main([*command, "unbroken"]) == 0
     train_round = run.train_round
 
-    def stop_in_the_second_round(task, optimizer, steps, *rest):
+    def stop_in_the_second_round(task, step, steps, *rest):
         if steps.start > 0:
             raise KeyboardInterrupt
-        return train_round(task, optimizer, steps, *rest)
+        return train_round(task, step, steps, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(run, "train_round", stop_in_the_second_round)

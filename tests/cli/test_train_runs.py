@@ -142,9 +142,9 @@ def test_a_checkpoint_of_format_1_resumes(capsys, start_has_landmarks):
 def test_stages_follow_one_schedule_from_the_weights_file_alone(monkeypatch, capsys):
     rounds, train_round = [], run.train_round
 
-    def record(task, optimizer, steps, *rest):
-        rounds.append((steps, optimizer.rate_at(steps.stop + 20)))
-        return train_round(task, optimizer, steps, *rest)
+    def record(task, step, steps, *rest):
+        rounds.append((steps, step.optimizer.rate_at(steps.stop + 20)))
+        return train_round(task, step, steps, *rest)
 
     monkeypatch.setattr(run, "train_round", record)
     assert train("--learning-rate", "0.002", "--stop-after", "3", rounds=20, out="whole") == 0
