@@ -33,6 +33,26 @@ class CudaGraphRunner:
         self._warm = True
 
 
+def side_by_side(main: Work, beside: Work, device: torch.device) -> None:
+    """Do two pieces of work that share no memory that either writes.
+
+    In a graph they become branches. Outside one the host is the slower party, so they take turns.
+    """
+    if device.type == "cpu" or not torch.cuda.is_current_stream_capturing():
+        main()
+        beside()
+        return
+    # The lesser work goes first where they compete, or it would be left to run alone at the end.
+    own, side = torch.cuda.current_stream(device), torch.cuda.Stream(device, priority=-1)
+    side.wait_stream(own)
+    try:
+        main()
+        with torch.cuda.stream(side):
+            beside()
+    finally:
+        own.wait_stream(side)
+
+
 def _is_only_thread() -> bool:
     # `threading` misses threads that it did not start, and the frames miss one that is starting.
     return threading.active_count() == len(sys._current_frames()) == 1

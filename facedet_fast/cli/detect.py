@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Generator
 from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,6 +22,15 @@ from facedet_fast.reports.text import printable
 
 if TYPE_CHECKING:
     from facedet_fast.detector import Detector
+    from facedet_fast.images.reducing import Reduced
+
+
+@dataclass
+class _Photograph:
+    path: Path
+    source: Any  # what it can be read from again
+    reduced: Reduced
+    candidates: Detections = field(init=False)  # once it is searched
 
 
 class _Found(NamedTuple):
@@ -54,7 +66,6 @@ def register(commands: argparse._SubParsersAction) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from facedet_fast.detector import Detector
-    from facedet_fast.detector.workers import map_in_order
 
     detector = Detector(
         arguments.weights,
@@ -73,11 +84,10 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     if drawings:
         drawings.mkdir(parents=True, exist_ok=True)
-    search = partial(_search, detector, threshold, bool(drawings))
     with (
         open_log(arguments.log) if arguments.log else nullcontext() as log,
         progress_bar("Photographs", len(paths)) as advance,
-        closing(map_in_order(search, paths)) as results,
+        closing(_search_all(detector, threshold, bool(drawings), paths)) as results,
     ):
         for path, found in zip(paths, results, strict=True):
             advance()
@@ -106,35 +116,81 @@ def _save_drawing(
         return None
 
 
-def _search(detector: Detector, threshold: float, draw: bool, path: Path) -> _Found | Exception:
-    """Runs on a worker, and returns its error so that the other files go on."""
-    from facedet_fast.images import load_image
+def _search_all(
+    detector: Detector, threshold: float, draw: bool, paths: list[Path]
+) -> Generator[_Found | Exception, None, None]:
+    """Each stage passes errors on as results, so that the other files go on."""
+    from facedet_fast.detector import workers
+
+    read, report = partial(_read, detector.reduction, draw), partial(_report, threshold, draw)
+    if not detector.device.startswith("cuda"):
+        yield from workers.map_in_order(lambda path: report(_search(detector, read(path))), paths)
+        return
+    with closing(workers.map_in_order(read, paths)) as photographs:
+        batches = workers.handfuls(photographs, _area, workers.BATCH_PIXELS)
+        searched = chain.from_iterable(map(partial(_search_batch, detector), batches))
+        yield from workers.map_while_reading(report, searched)
+
+
+def _read(reduction: float, draw: bool, path: Path) -> _Photograph | Exception:
     from facedet_fast.images.reducing import load_reduced
     from facedet_fast.images.snapshots import snapshot
 
     try:
         # A drawing is at full size, for which the file may be read again. A pipe cannot be.
         source: Any = snapshot(path) if draw and not path.is_file() else path
-        reduced = load_reduced(source, detector.reduction)
+        return _Photograph(path, source, load_reduced(source, reduction))
     except (OSError, ValueError) as error:
         return error
+
+
+def _area(photograph: _Photograph | Exception) -> int:
+    return 0 if isinstance(photograph, Exception) else photograph.reduced.pixels.size // 3
+
+
+def _search(detector: Detector, photograph: _Photograph | Exception) -> _Photograph | Exception:
+    if isinstance(photograph, _Photograph):
+        try:
+            photograph.candidates = detector(photograph.reduced)
+        except ValueError as error:
+            return ValueError(f"{photograph.path}: {error}")
+    return photograph
+
+
+def _search_batch(
+    detector: Detector, batch: list[_Photograph | Exception]
+) -> list[_Photograph | Exception]:
+    photographs = [one for one in batch if isinstance(one, _Photograph)]
     try:
-        candidates = detector(reduced)
-    except ValueError as error:
-        return ValueError(f"{path}: {error}")
+        found = detector([one.reduced for one in photographs])
+    except ValueError:  # alone, the one that is refused can be named
+        return [_search(detector, one) for one in batch]
+    for photograph, candidates in zip(photographs, found, strict=True):
+        photograph.candidates = candidates
+    return batch
+
+
+def _report(
+    threshold: float, draw: bool, photograph: _Photograph | Exception
+) -> _Found | Exception:
+    from facedet_fast.images import load_image
+
+    if isinstance(photograph, Exception):
+        return photograph
+    candidates, placement = photograph.candidates, photograph.reduced.placement
     faces = candidates[[score > threshold for score in candidates.scores.tolist()]]
-    size = reduced.placement.width, reduced.placement.height
     drawing: bytes | Exception | None = None
     if draw:
         from facedet_fast.reports.drawing import as_jpeg, draw_faces
 
         try:
-            picture = load_image(reduced.pixels if reduced.placement.factor == 1 else source)
-            del reduced  # a third copy of a large photograph would pass 1 GB
+            is_whole = placement.factor == 1
+            picture = load_image(photograph.reduced.pixels if is_whole else photograph.source)
+            del photograph.reduced  # a third copy of a large photograph would pass 1 GB
             drawing = as_jpeg(draw_faces(picture, faces))
         except (OSError, ValueError) as error:
             drawing = error
-    return _Found(size, faces, candidates, drawing)
+    return _Found((placement.width, placement.height), faces, candidates, drawing)
 
 
 def _json_line(path: Path, size: tuple[int, int], faces: Detections) -> str:

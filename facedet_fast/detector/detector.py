@@ -147,7 +147,7 @@ class Detector:
             return self._detect_all(image, bgr)
         runner = self._runner()
         views, search = self._start(runner, bgr, image)
-        return self._faces_of(list(runner.finish(views)), search)
+        return _as_given([(self._faces_of(list(runner.finish(views)), search), search.device)])[0]
 
     def stream(
         self, images: Iterable[ImageSource], *, bgr: bool = False
@@ -181,9 +181,12 @@ class Detector:
         return vars(self) | {"_runners": {}}  # they are packed for this machine
 
     def _detect_all(self, images: Sequence[ImageSource], bgr: bool) -> list[Detections]:
-        each = map if any(map(_is_on_gpu, images)) else map_in_order
         runner = self._runner()
-        return list(self._finish(runner, each(partial(self._start, runner, bgr), unshared(images))))
+        is_batched = self.device.startswith("cuda") and self.orientations == "upright"
+        no_work = is_batched and all(map(_is_dense_bytes, images))
+        each = map if no_work or any(map(_is_on_gpu, images)) else map_in_order
+        started = each(partial(self._start, runner, bgr), unshared(images))
+        return _as_given(list(self._finish(runner, started)))
 
     def _stream(
         self, images: Iterator[ImageSource], bgr: bool
@@ -199,7 +202,8 @@ class Detector:
 
         with closing(map_while_reading(lambda task: task(), map(task_for, images))) as started:
             sound = UntilError(started)  # a runner that batches would drop the images that it holds
-            yield from self._finish(runner, sound)
+            for found in self._finish(runner, sound):
+                yield from _as_given([found])
             sound.raise_error()
 
     def _start(
@@ -225,7 +229,7 @@ class Detector:
 
     def _finish(
         self, runner: Runner, started: Iterable[tuple[list[Any], _Search]]
-    ) -> Iterator[Detections]:
+    ) -> Iterator[tuple[Detections, torch.device | None]]:
         searches: deque[tuple[int, _Search]] = deque()
 
         def all_views() -> Iterator[Any]:
@@ -236,13 +240,12 @@ class Detector:
         found = iter(runner.finish(all_views()))
         for first in found:
             count, search = searches.popleft()
-            yield self._faces_of([first, *islice(found, count - 1)], search)
+            yield self._faces_of([first, *islice(found, count - 1)], search), search.device
 
     def _faces_of(self, views: list[Detections], search: _Search) -> Detections:
-        size, placement, device = search
+        size, placement, _ = search
         faces = views[0] if size is None else merge_turns(views, *size, self.threshold)
-        faces = faces if placement is None else at_full_size(faces, placement)
-        return faces if device is None else _as_tensors(faces, device)
+        return faces if placement is None else at_full_size(faces, placement)
 
     def _checked_step(self, step: float, height: int, width: int) -> float:
         if height * width > MAX_PIXELS * step * step:
@@ -292,8 +295,19 @@ def _is_on_gpu(image: ImageSource) -> bool:
     return is_tensor(image) and image.is_cuda
 
 
-def _as_tensors(faces: Detections, device: torch.device) -> Detections:
-    import torch
+def _is_dense_bytes(image: ImageSource) -> bool:
+    """A GPU takes such an array as it lies, so to start threads for it would only cost time."""
+    return isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.flags.c_contiguous
 
-    arrays = {name: array for name, array in vars(faces).items() if array is not None}
-    return Detections(**{name: torch.from_numpy(a).to(device) for name, a in arrays.items()})
+
+def _as_given(found: list[tuple[Detections, torch.device | None]]) -> list[Detections]:
+    """Return the faces of each tensor as tensors on its device."""
+    results = [faces for faces, _ in found]
+    for device in {device for _, device in found if device is not None}:
+        from facedet_fast.detector.devices import as_tensors
+
+        members = [nth for nth, (_, own) in enumerate(found) if own == device]
+        moved = as_tensors([results[nth] for nth in members], device)
+        for nth, faces in zip(members, moved, strict=True):
+            results[nth] = faces
+    return results

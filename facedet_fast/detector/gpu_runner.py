@@ -1,10 +1,10 @@
-"""A single-stage model on a GPU: images go in batches of one size, and the host decodes."""
+"""A single-stage model on a GPU: images go in batches of one size, from bytes to faces."""
 
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,31 +12,45 @@ from torch import Tensor
 
 from facedet_fast import _core
 from facedet_fast.detections import Detections
+from facedet_fast.detector.gpu_decoder import GpuDecoder
 from facedet_fast.detector.head import Decoder
 from facedet_fast.detector.model import SingleStageModel
-from facedet_fast.detector.pyramid import Pyramid, pyramid_for
-from facedet_fast.detector.workers import kernel_threads
+from facedet_fast.detector.pyramid import pyramid_for
+from facedet_fast.detector.workers import BATCH_PIXELS, handfuls, kernel_threads
 from facedet_fast.graph import Level
 from facedet_fast.graph.cpu import Precision
 from facedet_fast.graph.folding import fold
-from facedet_fast.graph.gpu import GpuNetwork, Workspace, split_outputs
+from facedet_fast.graph.gpu import GpuNetwork, Pass, Workspace
 from facedet_fast.images import ImageSource, is_tensor, load_pixels
+from facedet_fast.kernels.graph import CudaGraphRunner, side_by_side
+from facedet_fast.kernels.pixels import Pixels
 
-# The most that a batch holds: 54 images of 640x480. A larger image goes alone, and nothing of its
-# pass is kept.
-BATCH_PIXELS = 1 << 24
 # Shapes of batch whose launches or graphs are remembered. They share their memory.
 KEPT_PASSES = 32
 
 
-class Prepared(NamedTuple):
-    """An image at the size of its first level."""
+class Kind(NamedTuple):
+    """What the images of a batch have in common."""
 
-    pixels: np.ndarray | Tensor  # uint8: an array of RGB or RGBX, or [H,W,3] on the device
-    pyramid: Pyramid
-    width: int
-    height: int
+    shape: tuple[int, ...]  # of their bytes: [C,H,W] if planar, and else [H,W,C]
+    planar: bool
+    bgr: bool
+    on_host: bool
+    step: float
     threshold: float
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        return self.shape[1:] if self.planar else self.shape[:2]
+
+    @property
+    def area(self) -> float:
+        """The pixels of the image or of its first level, whichever is larger."""
+        height, width = self.sides
+        return height * width / min(self.step, 1) ** 2
+
+
+Prepared = tuple[Kind, np.ndarray | Tensor]
 
 
 class GpuRunner:
@@ -49,124 +63,135 @@ class GpuRunner:
         precision: Precision,
         device: torch.device,
     ) -> None:
-        self._on_gpu = device.type == "cuda"
-        if self._on_gpu and device.index is None:  # each thread has its own current device
+        if device.type == "cuda" and device.index is None:  # each thread has its own current one
             device = torch.device("cuda", torch.cuda.current_device())
         self.precision = "float32" if precision == "float32" else "float16"
         self._model, self._device = model, device
-        self._decoder = Decoder(model.outputs, model.calibration)
         self.network = GpuNetwork(
             fold(model.graph, tensors), getattr(torch, self.precision), device
         )
-        self._workspace = Workspace(device)
-        new_pass = partial(self.network.new_pass, workspace=self._workspace)
-        self._kept_pass = lru_cache(KEPT_PASSES)(new_pass)
+        self._new_pipeline = partial(_new_pipeline, model, self.network)
+        self._kept_pipeline = lru_cache(KEPT_PASSES)(partial(self._new_pipeline, Workspace(device)))
         self._lock = threading.Lock()  # while it is free, nothing on the device uses the workspace
 
     def start(
         self, image: ImageSource, bgr: bool, step_for: Callable[[int, int], float], threshold: float
     ) -> Prepared:
-        """Do the host's share of the work."""
+        """Find the image's bytes, and move none that can go as they lie."""
         pixels: np.ndarray | Tensor
-        if is_tensor(image) and (image.dtype, image.device.type) == (
-            torch.uint8,
-            self._device.type,
-        ):
-            pixels = _rgb_view(image, bgr).to(self._device)
+        if is_tensor(image) and image.dtype == torch.uint8 and self._can_reach(image):
+            height, width = _checked_sides(image.shape)
+            pixels = image if image.ndim == 3 else image[None]
+            planar, on_host = pixels.is_contiguous(), False
+            pixels = pixels if planar else pixels.permute(1, 2, 0)
         else:
-            pixels = load_pixels(image, bgr=bgr)
-        height, width = pixels.shape[:2]
-        step = step_for(height, width)
-        pyramid = pyramid_for(self._model, height, width, step)
-        # At a step of 1, `resample` still packs strided pixels faster than NumPy does.
-        is_ready = step == 1 and (isinstance(pixels, Tensor) or pixels.flags.c_contiguous)
-        if pyramid.levels and not is_ready:
-            on_host = pixels.cpu().numpy() if isinstance(pixels, Tensor) else pixels
-            pixels = _core.resample(on_host, pyramid.levels[0], kernel_threads())
-        return Prepared(pixels, pyramid, width, height, threshold)
+            pixels, bgr = _dense(load_pixels(image, bgr=bgr))
+            (height, width, _), planar, on_host = pixels.shape, False, True
+        return Kind(pixels.shape, planar, bgr, on_host, step_for(height, width), threshold), pixels
 
     def finish(self, started: Iterable[Prepared]) -> Iterator[Detections]:
         """Yield the faces in each image, in order. Only a batch's worth is held at a time."""
-        for held in _handfuls(started):
+        for held in handfuls(started, lambda image: image[0].area, BATCH_PIXELS):
             alike = defaultdict(list)
-            for nth, image in enumerate(held):
-                on_device = isinstance(image.pixels, Tensor)
-                alike[image.pyramid.levels, image.pixels.shape, on_device].append(nth)
-            found = {}
-            for members in alike.values():
-                heads = self.heads([held[nth] for nth in members])
-                for row, nth in enumerate(members):
-                    found[nth] = self._decode([head[row] for head in heads], held[nth])
-            yield from (found[nth] for nth in range(len(held)))
+            for nth, (kind, _) in enumerate(held):
+                alike[kind].append(nth)
+            found: dict[int, Detections] = {}
+            for kind, members in alike.items():
+                faces = self._search(kind, [held[nth][1] for nth in members])
+                found.update(zip(members, faces, strict=True))
+            yield from map(found.__getitem__, range(len(held)))
 
-    def heads(self, batch: Sequence[Prepared]) -> list[np.ndarray]:
-        """Return [B,rows,columns,channels] by level and head, for images of one size and kind."""
-        levels = batch[0].pyramid.levels
-        if not levels:
-            return []
-        # Memory that was made in inference mode could not be written by a later call outside it.
-        with torch.cuda.device(self._device if self._on_gpu else -1), torch.inference_mode(False):
-            pixels = self._staged([image.pixels for image in batch])
-            with self._lock:
-                try:
-                    heads = self._enqueue(pixels, levels)
-                finally:
-                    if self._on_gpu:
-                        torch.cuda.current_stream().synchronize()
-        return [head.numpy() for head in heads]
+    def _can_reach(self, image: Tensor) -> bool:
+        return image.is_cuda if self._device.type == "cuda" else image.is_cpu
 
-    def _decode(self, heads: list[np.ndarray], image: Prepared) -> Detections:
-        _, pyramid, width, height, threshold = image
-        found = self._decoder.native.decode(heads, pyramid.geometry, width, height, threshold)
-        return self._decoder.detections(*found)
-
-    def _staged(self, images: list) -> Tensor | list[Tensor]:
-        if isinstance(images[0], Tensor):
-            return images
-        staged = self._pinned((len(images), *images[0].shape), torch.uint8)
-        np.stack(images, out=staged.numpy())
-        return staged
-
-    def _enqueue(self, pixels: Tensor | list[Tensor], levels: tuple[Level, ...]) -> list[Tensor]:
-        """Return the heads in host memory, where they arrive when the stream has finished."""
-        if len(pixels) * levels[0].rows * levels[0].columns <= BATCH_PIXELS:
-            workspace, forward = self._workspace, self._kept_pass(len(pixels), levels)
-        else:
-            workspace = Workspace(self._device)
-            forward = self.network.new_pass(len(pixels), levels, workspace)
-        if isinstance(pixels, list):
-            torch.stack(pixels, out=forward.pixels)
-        elif pixels.shape == forward.pixels.shape:
-            forward.pixels.copy_(pixels, non_blocking=True)
-        else:
-            words = workspace.take("RGBX", pixels.shape, torch.uint8)
-            forward.pixels.copy_(words.copy_(pixels, non_blocking=True)[..., :3])
-        forward.run()
-        flat = self._pinned(forward.flat.shape, torch.float32)
-        return split_outputs(flat.copy_(forward.flat, non_blocking=True), forward.output_shapes)
-
-    def _pinned(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        """The call's own buffer. torch recycles it only when the copies that use it have ended."""
-        return torch.empty(shape, dtype=dtype, device="cpu", pin_memory=self._on_gpu)
+    def _search(self, kind: Kind, images: list) -> list[Detections]:
+        if not pyramid_for(self._model, *kind.sides, kind.step).levels:
+            decoder = Decoder(self._model.outputs, self._model.calibration)
+            return [decoder.detections(*decoder.native.decode([], [], 0, 0, 1)) for _ in images]
+        if not kind.on_host:
+            index = self._device.index
+            images = [one if one.device.index == index else one.to(self._device) for one in images]
+        with self._lock:
+            if kind.area <= BATCH_PIXELS:
+                return self._kept_pipeline(kind, len(images))(images)
+            # Nothing of so large a pass is kept.
+            return self._new_pipeline(Workspace(self._device), kind, len(images))(images)
 
 
-def _rgb_view(image: Tensor, bgr: bool) -> Tensor:
-    """As `load_pixels`, on the tensor's own device."""
-    load_pixels(torch.empty((), dtype=torch.uint8, device="cpu").expand(image.shape))  # its checks
-    planes = (image if image.ndim == 3 else image[None])[:3].expand(3, -1, -1)
-    return (planes.flip(0) if bgr else planes).permute(1, 2, 0)
+class Pipeline:
+    """From a batch of `count` images to their faces, on fixed memory."""
+
+    def __init__(
+        self,
+        model: SingleStageModel,
+        network: GpuNetwork,
+        workspace: Workspace,
+        kind: Kind,
+        count: int,
+    ) -> None:
+        self._device, (height, width) = workspace.device, kind.sides
+        self._bytes = workspace.take("bytes", (count, *kind.shape), torch.uint8)
+        self._targets = self._bytes.unbind()
+        self._staged: Sequence[Tensor] = ()
+        if kind.on_host:
+            self._staged = workspace.take("staged", self._bytes.shape, torch.uint8, True).unbind()
+        planes = self._bytes if kind.planar else self._bytes.permute(0, 3, 1, 2)
+        pixels = Pixels(planes[:, :3].expand(-1, 3, -1, -1), kind.bgr)
+        levels, geometry = pyramid_for(model, height, width, kind.step)
+        self.forward = network.new_pass(pixels, levels, workspace)
+        self._decoder = GpuDecoder(
+            *(model, self.forward.flat, self.forward.outputs, geometry),
+            *((width, height), kind.threshold, workspace),
+        )
+        self.run = CudaGraphRunner(partial(_launch_all, self.forward, self._decoder), self._device)
+
+    def __call__(self, images: list) -> list[Detections]:
+        try:
+            if self._staged:
+                self._upload(images)
+            elif len(images) == 1:
+                self._targets[0].copy_(images[0])
+            else:
+                torch.stack(images, out=self._bytes)
+            self.run()
+        finally:
+            if self._device.type == "cuda":
+                torch.cuda.current_stream(self._device).synchronize()
+        return self._decoder.read()
+
+    def _upload(self, images: list[np.ndarray]) -> None:
+        """One image crosses while the next is copied to pinned memory."""
+        for image, staged, target in zip(images, self._staged, self._targets, strict=True):
+            if image.flags.writeable:  # torch copies with all its threads, but takes no other array
+                staged.copy_(torch.from_numpy(image))
+            else:
+                np.copyto(staged.numpy(), image)
+            target.copy_(staged, non_blocking=True)
 
 
-def _handfuls(images: Iterable[Prepared]) -> Iterator[list[Prepared]]:
-    """Cut the images into runs of at most BATCH_PIXELS, or of one image."""
-    held: list[Prepared] = []
-    total = 0
-    for image in images:
-        area = image.pixels.shape[0] * image.pixels.shape[1]
-        if held and total + area > BATCH_PIXELS:
-            yield held
-            held, total = [], 0
-        held.append(image)
-        total += area
-    if held:
-        yield held
+def _new_pipeline(*arguments: Any) -> Pipeline:
+    # Memory that was made in inference mode could not be written by a later call outside it.
+    with torch.inference_mode(False):
+        return Pipeline(*arguments)
+
+
+def _launch_all(forward: Pass, decoder: GpuDecoder) -> None:
+    side_by_side(forward.run, decoder.clear, forward.flat.device)
+    decoder.launch()
+
+
+@lru_cache(maxsize=256)
+def _checked_sides(shape: torch.Size) -> tuple[int, ...]:
+    """The height and width of a tensor of bytes, after the checks of `load_pixels`."""
+    return load_pixels(torch.empty((), dtype=torch.uint8, device="cpu").expand(shape)).shape[:2]
+
+
+def _dense(pixels: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return RGB [H,W,3] as a contiguous array, and whether that is in BGR order."""
+    if pixels.flags.c_contiguous:
+        return pixels, False
+    if pixels[..., ::-1].flags.c_contiguous:
+        return pixels[..., ::-1], True
+    # At a step of 1, `resample` packs strided pixels faster than NumPy does. It gives RGBX.
+    height, width, _ = pixels.shape
+    return _core.resample(pixels, Level(height, width, 1), kernel_threads()), False

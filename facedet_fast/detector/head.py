@@ -1,5 +1,6 @@
 """What a head's channels mean, and the compiled decoder that turns them into faces."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ BASIC_OUTPUTS = ("score", "box")
 BASIC_CHANNELS = 5
 BOX_STRIDES = 3
 LANDMARK_OUTPUTS = (*BASIC_OUTPUTS, "landmarks")
+
+# As in `csrc/detector/faces.cpp`. NMS at the first IoU picks the leaders. A leader's voters overlap
+# it by more than the second, and have over that share of its score.
+SAME_FACE_IOU, VOTING_IOU, VOTER_SHARE = 0.35, 0.5, 0.5
 
 
 class ExtraOutput(NamedTuple):
@@ -53,6 +58,13 @@ def channels_of(outputs: Sequence[str]) -> dict[str, slice]:
     return channels
 
 
+def decodings_of(outputs: Sequence[str]) -> dict[int, _core.Decoding]:
+    """Return how each extra channel is decoded, by its number in a head that gives `outputs`."""
+    names = outputs[len(BASIC_OUTPUTS) :]
+    decodings = (one for name in names for one in EXTRA_OUTPUTS[name].decodings)
+    return dict(enumerate(decodings, BASIC_CHANNELS))
+
+
 def channel_count(outputs: Sequence[str]) -> int:
     """Return the width of a head that gives `outputs`."""
     return channels_of(outputs)[outputs[-1]].stop
@@ -63,6 +75,11 @@ class Calibration(NamedTuple):
 
     gain: float
     shift: float
+
+    def lowest_voting_logit(self, threshold: float) -> float:
+        """Return the logit under which a cell has no part in any face above `threshold`."""
+        score = max(VOTER_SHARE * threshold, 1e-30)
+        return (math.log(score / (1 - score)) - self.shift) / self.gain
 
 
 class Decoder:
@@ -77,7 +94,7 @@ class Decoder:
         self.native = _core.Decoder(
             logit_gain=calibration.gain,
             logit_shift=calibration.shift,
-            extras=[one for name in self._columns for one in EXTRA_OUTPUTS[name].decodings],
+            extras=list(decodings_of(outputs).values()),
         )
 
     def detections(self, boxes: np.ndarray, scores: np.ndarray, extras: np.ndarray) -> Detections:

@@ -13,6 +13,8 @@ Result = TypeVar("Result")
 
 # Each holds a decoded photograph. Further threads go to the kernels instead.
 _MOST_WORKERS = 8
+# The most that a GPU's batch holds: 54 images of 640x480. A larger image goes alone.
+BATCH_PIXELS = 1 << 24
 
 
 class _Worker(threading.local):
@@ -47,6 +49,23 @@ def map_while_reading(
     """As `map_in_order`, for items that take time to come. The caller's thread reads them."""
     workers = min(kernel_threads(), _MOST_WORKERS)
     return _map_on_workers(work, items, workers, ahead=2 * workers)
+
+
+def handfuls(
+    items: Iterable[Item], size_of: Callable[[Item], float], limit: float
+) -> Iterator[list[Item]]:
+    """Cut the items into runs whose sizes add up to at most `limit`, or of one item."""
+    held: list[Item] = []
+    total = 0.0
+    for item in items:
+        size = size_of(item)
+        if held and total + size > limit:
+            yield held
+            held, total = [], 0
+        held.append(item)
+        total += size
+    if held:
+        yield held
 
 
 class UntilError(Generic[Item]):

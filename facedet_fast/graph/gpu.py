@@ -6,17 +6,19 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from facedet_fast.graph.folding import Plan
 from facedet_fast.graph.image_graph import Level
 from facedet_fast.graph.nodes import IMAGE, ImageNode, MaxPool, inputs_of, padding_of
+from facedet_fast.graph.resampling import resampling_taps
 from facedet_fast.kernels.conv import Shortcut, conv2d
-from facedet_fast.kernels.graph import CudaGraphRunner, Work
+from facedet_fast.kernels.graph import Work, side_by_side
 from facedet_fast.kernels.launch import divide_up
+from facedet_fast.kernels.pixels import Pixels, bind_resample, bind_stem
 from facedet_fast.kernels.pool import pool2d
-from facedet_fast.kernels.shrink import shrink
 from facedet_fast.ops.geometry import Axis
 
 Shape = tuple[int, ...]
@@ -26,40 +28,57 @@ _ALIGNED_FLOATS = 4
 
 
 class Workspace:
-    """Named blocks of device memory, shared by passes that never run at the same time.
+    """Named blocks of memory, shared by passes that never run at the same time.
 
     An outgrown block is replaced, and lives on in the passes that use it. Sizes are powers of two,
     so that all the outgrown blocks together are smaller than the newest.
     """
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self.device = device
         self._blocks: dict[Hashable, Tensor] = {}
 
-    def take(self, name: Hashable, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    def take(
+        self, name: Hashable, shape: Sequence[int], dtype: torch.dtype, on_host: bool = False
+    ) -> Tensor:
+        """Memory `on_host` is pinned, so that kernels and copies can reach it without waiting."""
         size = math.prod(shape) * dtype.itemsize
         if name not in self._blocks or len(self._blocks[name]) < size:
-            room = 1 << (size - 1).bit_length()
-            self._blocks[name] = torch.empty(room, dtype=torch.uint8, device=self._device)
+            self._blocks[name] = torch.empty(
+                1 << (size - 1).bit_length(),
+                dtype=torch.uint8,
+                device="cpu" if on_host else self.device,
+                pin_memory=on_host and self.device.type == "cuda",
+            )
         return self._blocks[name][:size].view(dtype).view(*shape)
 
 
+class LevelLaunches(NamedTuple):
+    resample: Work | None  # makes the level's pixels, unless they are the image's own
+    nodes: dict[str, Work]
+
+
 class Pass(NamedTuple):
-    """The network on every level of one shape of batch. `run` reads `pixels` and writes `flat`."""
+    """The network on every level of one shape of batch."""
 
-    pixels: Tensor  # uint8 [B,H,W,3]
-    run: CudaGraphRunner
-    flat: Tensor  # float32: see `split_outputs`
-    output_shapes: list[Shape]
-    launches: list[tuple[str, Work]]  # what `run` does, under each node's name or IMAGE
+    levels: list[LevelLaunches]
+    flat: Tensor  # float32
+    outputs: list[Tensor]  # views of `flat`: [B,rows,columns,channels], by level and then by output
 
+    def run(self, first: int = 0) -> None:
+        """Fill `flat`. Each level's nodes run beside all that the coarser levels need."""
+        resample, nodes = self.levels[first]
+        if resample:
+            resample()
 
-def split_outputs(flat: Tensor, shapes: Sequence[Shape]) -> list[Tensor]:
-    """Return views [B,rows,columns,channels], by level and then by output."""
-    return [
-        flat[start : start + math.prod(shape)].view(shape)
-        for start, shape in zip(_starts(shapes), shapes, strict=False)
-    ]
+        def run_nodes() -> None:
+            for launch in nodes.values():
+                launch()
+
+        if first + 1 < len(self.levels):
+            side_by_side(run_nodes, partial(self.run, first + 1), self.flat.device)
+        else:
+            run_nodes()
 
 
 class GpuNetwork:
@@ -71,34 +90,39 @@ class GpuNetwork:
         self._tensors = {}
         # Converted on the host: a plain copy has ended when it returns, so any stream may follow.
         for name, (weight, bias, _) in plan.folded.items():
-            taps = torch.from_numpy(weight).to(dtype).to(device)
-            self._tensors[name] = _channels_first(taps)[None], torch.from_numpy(bias).to(device)
+            taps = _channels_first(torch.from_numpy(weight).to(dtype))
+            taps = taps.contiguous() if name == plan.graph.nodes[0].name else taps
+            self._tensors[name] = taps.to(device), torch.from_numpy(bias).to(device)
 
-    def new_pass(self, images: int, levels: Sequence[Level], workspace: Workspace) -> Pass:
-        """Allocate all that a pass needs. Its input is the first level; later steps are whole."""
-        graph = self._graph
+    def new_pass(self, pixels: Pixels, levels: Sequence[Level], workspace: Workspace) -> Pass:
+        """Allocate all that a pass over `pixels` needs."""
+        graph, images = self._graph, len(pixels.tensor)
         shapes = [self._shapes(images, level) for level in levels]
         output_shapes = [by_name[name] for by_name in shapes for name in graph.outputs]
-        flat = workspace.take("outputs", _starts(output_shapes)[-1:], torch.float32)
-        outputs = iter(split_outputs(flat, output_shapes))
-        pixels = [
-            workspace.take((IMAGE, nth), by_name[IMAGE], torch.uint8)
-            for nth, by_name in enumerate(shapes)
+        *starts, length = _starts(output_shapes)
+        flat = workspace.take("outputs", (length,), torch.float32)
+        outputs = [
+            flat[start : start + math.prod(shape)].view(shape)
+            for start, shape in zip(starts, output_shapes, strict=True)
         ]
-        launches: list[tuple[str, Work]] = []
-        for nth, level in enumerate(levels):
-            features = {IMAGE: _channels_first(pixels[nth])}
-            if nth:
-                finer = _channels_first(pixels[nth - 1])
-                launches.append((IMAGE, partial(shrink, features[IMAGE], finer, int(level.step))))
+        unused, launches = iter(outputs), []
+        for nth, (rows, columns, step) in enumerate(levels):
+            resample = None
+            if step != 1:
+                planes = workspace.take((nth, IMAGE), (images, 3, rows, columns), torch.uint8)
+                height, width = pixels.tensor.shape[2:]
+                tables = taps_table(rows, step, height), taps_table(columns, step, width)
+                taps = (table.to(self._device) for table in tables)
+                resample, pixels = bind_resample(planes, pixels, *taps), Pixels(planes)
+            features, nodes = {}, {}
             for node in graph.nodes:
-                block, shape = self._blocks[node.name], shapes[nth][node.name]
+                block, shape = (nth, self._blocks[node.name]), shapes[nth][node.name]
                 is_output = node.name in graph.outputs
-                out = next(outputs) if is_output else workspace.take(block, shape, self._dtype)
+                out = next(unused) if is_output else workspace.take(block, shape, self._dtype)
                 features[node.name] = _channels_first(out)
-                launches.append((node.name, self._launch(node, features)))
-        run = CudaGraphRunner(lambda: [launch() for _, launch in launches], self._device)
-        return Pass(pixels[0], run, flat, output_shapes, launches)
+                nodes[node.name] = self._launch(node, pixels, features)
+            launches.append(LevelLaunches(resample, nodes))
+        return Pass(launches, flat, outputs)
 
     def _shapes(self, images: int, level: Level) -> dict[str, Shape]:
         rows, columns = self._graph.sides(level.rows), self._graph.sides(level.columns)
@@ -107,27 +131,41 @@ class GpuNetwork:
             for name, grid in self._graph.grids.items()
         }
 
-    def _launch(self, node: ImageNode, features: dict[str, Tensor]) -> Work:
-        graph, out, source = self._graph, features[node.name], features[node.input]
+    def _launch(self, node: ImageNode, pixels: Pixels, features: dict[str, Tensor]) -> Work:
+        graph, out = self._graph, features[node.name]
         if isinstance(node, MaxPool):
             rows, columns = (self._pool_table(node, side) for side in out.shape[2:])
-            return partial(pool2d, out, source, rows, columns, "max")
+            return partial(pool2d, out, features[node.input], rows, columns, "max")
+        weight, bias = self._tensors[node.name]
+        if node.input == IMAGE:
+            return bind_stem(
+                *(out, pixels, weight, bias),
+                stride=node.stride,
+                padding=padding_of(node),
+                mean=graph.pixel_mean,
+                scale=graph.pixel_scale,
+                relu=node.activation == "relu",
+            )
         residual = None
         if node.residual:
             residual = Shortcut(features[node.residual], int(graph.residual_zoom(node) == 2))
-        weight, bias = self._tensors[node.name]
         axis = Axis(node.stride, -padding_of(node))
         return partial(
             conv2d,
-            *(out, source, weight, bias, axis, axis, node.activation),
+            *(out, features[node.input], weight[None], bias, axis, axis, node.activation),
             precise=True,
             shortcut=residual,
-            byte_affine=(1 / graph.pixel_scale, -graph.pixel_mean / graph.pixel_scale),
         )
 
     def _pool_table(self, node: MaxPool, outputs: int) -> Tensor:
         positions = partial(torch.arange, dtype=torch.int32, device=self._device)
         return positions(outputs) * node.stride + positions(node.kernel)[:, None] - padding_of(node)
+
+
+def taps_table(outputs: int, step: float, inputs: int) -> Tensor:
+    """Return `resampling_taps` as `bind_resample` takes them, on the host."""
+    sources, weights = resampling_taps(outputs, step, inputs)
+    return torch.from_numpy(np.concatenate([sources[:1], weights], dtype=np.int32))
 
 
 def _channels_first(images: Tensor) -> Tensor:

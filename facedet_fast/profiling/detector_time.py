@@ -14,7 +14,6 @@ from facedet_fast.detector.head import Decoder
 from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.detector.pyramid import pyramid_for
 from facedet_fast.detector.weights import read_weights
-from facedet_fast.graph import Level
 from facedet_fast.images import load_image, load_pixels
 from facedet_fast.ops.runtime import get_num_threads
 from facedet_fast.profiling.layer_costs import LayerCost, count_layers
@@ -45,14 +44,12 @@ def time_detector(source: Path | bytes, device: torch.device, min_seconds: float
     detector, picture = Detector(device=device), load_image(source)
     _, header, tensors = read_weights()
     model, pixels = SingleStageModel.from_header(header), load_pixels(picture)
-    levels, geometry = pyramid_for(model, picture.height, picture.width, _STEP)
-    heads, network_stages, layer_seconds = (
-        _on_cpu(CpuRunner(model, tensors, "auto"), pixels, levels, min_seconds)
+    levels = pyramid_for(model, picture.height, picture.width, _STEP).levels
+    own_stages, layer_seconds = (
+        _on_cpu(model, tensors, pixels, min_seconds)
         if device == CPU
         else _on_gpu(model, tensors, pixels, min_seconds, device)
     )
-    decode = Decoder(model.outputs, model.calibration).native.decode
-    to_faces = partial(decode, heads, geometry, *picture.size, detector.threshold)
     winograd = device == CPU and detector.precision == "float32"
     counted = count_layers(model.graph, levels, detector.precision, winograd)
     return DetectorTime(
@@ -63,24 +60,35 @@ def time_detector(source: Path | bytes, device: torch.device, min_seconds: float
         stages={
             "decode the file": fastest(partial(load_image, source), min_seconds),
             "copy out the pixels": fastest(partial(load_pixels, picture), min_seconds),
-            **network_stages,
-            "threshold, decode boxes and NMS": fastest(to_faces, min_seconds),
+            **own_stages,
         },
         layers=[replace(cost, seconds=s) for cost, s in zip(counted, layer_seconds, strict=True)],
     )
 
 
-_Timed = tuple[list[np.ndarray], dict[str, float], Sequence[float]]  # heads, stages and layers
+_Timed = tuple[dict[str, float], Sequence[float]]  # stages and layers
 
 
 def _on_cpu(
-    runner: CpuRunner, pixels: np.ndarray, levels: tuple[Level, ...], min_seconds: float
+    model: SingleStageModel, tensors: dict[str, np.ndarray], pixels: np.ndarray, min_seconds: float
 ) -> _Timed:
-    network, arguments = runner.network, (pixels, levels, get_num_threads())
+    height, width, _ = pixels.shape
+    levels, geometry = pyramid_for(model, height, width, _STEP)
+    network, arguments = (
+        CpuRunner(model, tensors, "auto").network,
+        (pixels, levels, get_num_threads()),
+    )
     heads, passes = network.outputs(*arguments), []
     fastest(lambda: passes.append(network.seconds(*arguments)), min_seconds)
     *layers, resizing = min(passes, key=sum)
-    return heads, {"resize": resizing, "network": sum(layers)}, layers
+    decode = Decoder(model.outputs, model.calibration).native.decode
+    to_faces = partial(decode, heads, geometry, width, height, model.threshold)
+    stages = {
+        "resize": resizing,
+        "network": sum(layers),
+        "threshold, decode boxes and NMS": fastest(to_faces, min_seconds),
+    }
+    return stages, layers
 
 
 def _on_gpu(
@@ -96,10 +104,12 @@ def _on_gpu(
     runner = GpuRunner(model, tensors, "auto", device)
     prepare = partial(runner.start, pixels, False, lambda height, width: _STEP, model.threshold)
     prepared = prepare()
-    run = partial(runner.heads, [prepared])
     stages = {
         "pack the pixels": fastest(prepare, min_seconds),
-        "upload, resize, network and download": fastest_when_warm(run, min_seconds, device),
+        "upload, resize, network, decoding and NMS": fastest_when_warm(
+            lambda: list(runner.finish([prepared])), min_seconds, device
+        ),
     }
-    layers = time_layers(runner.network, prepared.pyramid.levels, device)
-    return [head[0] for head in run()], stages, layers
+    height, width, _ = pixels.shape
+    levels = pyramid_for(model, height, width, _STEP).levels
+    return stages, time_layers(runner.network, levels, device)

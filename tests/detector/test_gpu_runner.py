@@ -1,6 +1,7 @@
 """`Detector(device="cuda")`: on a GPU if there is one, and else in Triton's interpreter."""
 
 import gc
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -13,20 +14,23 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import facedet_fast
 from facedet_fast import _core
+from facedet_fast.cli import main
 from facedet_fast.detector import Detector, devices
 from facedet_fast.detector.architecture import default_model, head_node
 from facedet_fast.detector.head import LANDMARK_OUTPUTS
 from facedet_fast.detector.networks import load_network
+from facedet_fast.detector.pyramid import pyramid_for
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import model_of, read_weights, write_weights
 from facedet_fast.detector.workers import map_in_order
-from facedet_fast.graph import IMAGE, Conv, Level, MaxPool
+from facedet_fast.graph import IMAGE, Conv, MaxPool
 from facedet_fast.graph.folding import fold
 
 pytest.importorskip("triton")
-from facedet_fast.detector import gpu_runner
+from facedet_fast.detector import gpu_decoder, gpu_runner
 from facedet_fast.graph import gpu
 from facedet_fast.kernels import graph, launch
+from facedet_fast.kernels.pixels import Pixels
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
@@ -124,16 +128,19 @@ def assert_alike(faces, expected, pixels=0.0):
 )
 def test_heads_equal_the_plain_modules(weights_of, layers, size, precision, error):
     weights = read_weights(weights_of(layers))
-    runner = gpu_runner.GpuRunner(model_of(weights), weights.tensors, precision, DEVICE)
-    images = [noise(*size, seed) for seed in range(2)]
-    batch = [runner.start(image, False, lambda *_: 1.0, 0.5) for image in images]
+    model, images = model_of(weights), [noise(*size, seed) for seed in range(2)]
+    runner = gpu_runner.GpuRunner(model, weights.tensors, precision, DEVICE)
+    levels = pyramid_for(model, *size, 1.0).levels
+    batch = Pixels(torch.stack([planes(image) for image in images]))
+    forward = runner.network.new_pass(batch, levels, gpu.Workspace(DEVICE))
+    forward.run()
     network, expected = load_network(weights).requires_grad_(False), []
-    for level in batch[0].pyramid.levels:
+    for level in levels:
         images = [_core.resample(image, level, 1)[..., :3] for image in images]
         expected += network(torch.tensor(np.stack(images)).permute(0, 3, 1, 2).float())
     assert len(expected) == 2
-    for head, wanted in zip(runner.heads(batch), expected, strict=True):
-        np.testing.assert_allclose(head, wanted.permute(0, 2, 3, 1), rtol=0, atol=error)
+    for head, wanted in zip(forward.outputs, expected, strict=True):
+        np.testing.assert_allclose(head.cpu(), wanted.permute(0, 2, 3, 1), rtol=0, atol=error)
 
 
 @pytest.mark.parametrize("min_face", [None, 9, 20])
@@ -150,7 +157,7 @@ def test_a_mixed_list_gives_the_cpus_faces_in_order(tiny, min_face):
 
 def test_a_list_is_batched_by_size_within_a_limit(tiny, calls_of, monkeypatch):
     monkeypatch.setattr(gpu_runner, "BATCH_PIXELS", 3 * 16 * 32)
-    batches = calls_of(gpu_runner.GpuRunner, "heads")
+    batches = calls_of(gpu_runner.Pipeline, "__call__")
     tiny()([noise(16, 32), noise(32, 16), noise(16, 32), noise(64, 64), noise(16, 32)])
     assert [len(batch) for _, batch in batches] == [2, 1, 1, 1]
 
@@ -166,14 +173,79 @@ def test_a_byte_tensor_stays_on_its_device(tiny, calls_of):
     colour, grey, tensor = detector(image), detector(image[..., 0]), planes(image)
     resampled = calls_of(_core, "resample")
     loaded = calls_of(gpu_runner, "load_pixels")
+    gpu_runner._checked_sides.cache_clear()
     assert_alike(detector(tensor), colour)
     assert_alike(detector(torch.cat([tensor.flip(0), tensor[:1]]), bgr=True), colour)
     assert_alike(detector(tensor[0]), grey)
+    assert_alike(detector(torch.tensor(image, device=DEVICE).permute(2, 0, 1)), colour)
+    assert_alike(detector(tensor.repeat(1, 1, 2)[..., :48]), colour)
+    assert len(tiny(min_face=17)(tensor)) > 0
     assert resampled == []
-    assert [seen.untyped_storage().nbytes() for (seen,) in loaded] == [1] * 3
+    assert {seen.untyped_storage().nbytes() for (seen,) in loaded} == {1}
     assert_alike(detector(tensor / 255), colour)
     with pytest.raises(ValueError, match=r"must be \[C,H,W\].*got shape \(32, 48, 3\)"):
         detector(tensor.permute(1, 2, 0))
+
+
+def test_arrays_of_any_layout_give_the_same_faces_and_dense_ones_are_not_packed(tiny, calls_of):
+    detector, image = tiny(), noise(32, 48)
+    expected, frozen = detector(image), image.copy()
+    frozen.flags.writeable = False
+    resampled = calls_of(_core, "resample")
+    assert_alike(detector(frozen), expected)
+    assert_alike(detector(image[..., ::-1].copy(), bgr=True), expected)
+    assert resampled == []
+    assert_alike(detector(np.asfortranarray(image)), expected)
+    assert_alike(detector(np.asfortranarray(image[..., ::-1]), bgr=True), expected)
+
+
+def test_a_list_of_tensors_gives_tensors_that_later_calls_leave_alone(tiny):
+    detector, images = tiny(), [noise(32, 48, seed) for seed in range(3)]
+    found = detector([planes(image) for image in images])
+    expected = detector(images[::-1])[::-1]
+    detector([image // 2 for image in images])
+    for faces, wanted, image in zip(found, expected, images, strict=True):
+        assert {array.device.type for array in vars(faces).values()} == {DEVICE.type}
+        assert_alike(faces, wanted, 1e-4)
+        assert_alike(wanted, tiny("cpu")(image), 0.01)
+
+
+def test_a_new_threshold_is_used_at_once(tiny):
+    detector, image = tiny(), noise(64, 64)
+    scores = detector(image).scores
+    detector.threshold = float(scores[2])
+    assert detector(image).scores.tolist() == scores[:2].tolist()
+
+
+def test_the_command_batches_and_names_the_files_that_fail(
+    weights_of, calls_of, tmp_path, capsys, monkeypatch
+):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    for seed in 0, 1, 3:
+        Image.fromarray(noise(32, 48, seed)).save(folder / f"{seed}.png")
+    (folder / "2.png").write_bytes(b"damaged")
+    command = ["detect", str(folder), "--json", "--weights", str(weights_of(TINY))]
+    command += ["--threshold", "0.05", "--draw", str(tmp_path / "drawn"), "--device"]
+    batches = calls_of(gpu_runner.Pipeline, "__call__")
+
+    def run(device, *options):
+        assert main([*command, device, *options]) == 1
+        out, errors = capsys.readouterr()
+        lines = map(json.loads, out.splitlines())
+        return [(line["path"], len(line["faces"])) for line in lines], errors
+
+    found, errors = run("cuda")
+    assert [len(batch) for _, batch in batches] == [3]
+    assert (found, errors) == run("cpu")
+    assert "2.png" in errors
+    assert len(list((tmp_path / "drawn").iterdir())) == 6
+
+    monkeypatch.setattr("facedet_fast.detector.detector.MAX_PIXELS", 4000)
+    Image.fromarray(noise(64, 48)).save(folder / "1.png")
+    found, errors = run("cuda", "--min-face", "9")
+    assert [path[-5:] for path, _ in found] == ["0.png", "3.png"]
+    assert "1.png: min_face=9" in errors
 
 
 def test_results_do_not_depend_on_earlier_calls(tiny, monkeypatch):
@@ -201,35 +273,36 @@ def test_threads_workers_and_a_pickled_copy_give_the_serial_results(tiny):
 def test_many_sizes_leave_few_passes_and_little_memory(tiny, calls_of, monkeypatch):
     monkeypatch.setattr(gpu_runner, "KEPT_PASSES", 4)
     monkeypatch.setattr(launch.Launch, "__call__", lambda *_: None)
-    monkeypatch.setattr(gpu_runner.GpuRunner, "_decode", lambda *_: None)
+    monkeypatch.setattr(gpu_decoder.GpuDecoder, "read", lambda _: [None])
     detector = tiny()
     for side in range(100, 200):
         detector(noise(side, side))
     gc.collect()
-    passes = [one for one in gc.get_objects() if type(one) is gpu.Pass]
+    passes = [one for one in gc.get_objects() if type(one) is gpu_runner.Pipeline]
     assert len(passes) == 4
-    assert len({one.pixels.data_ptr() for one in passes}) == 1
+    assert len({one.forward.flat.data_ptr() for one in passes}) == 1
 
 
 def test_a_pass_only_launches_and_always_the_same(weights_of, monkeypatch):
-    """What a graph needs: any call into torch could allocate, or wait."""
+    """What a graph needs: any other call into torch could allocate, or wait."""
     weights = read_weights(weights_of(BACKBONE))
-    network = gpu.GpuNetwork(fold(model_of(weights).graph, weights.tensors), torch.float16, DEVICE)
-    levels = [Level(800, 800, 1), Level(200, 200, 4)]
-    forward, seen = network.new_pass(2, levels, gpu.Workspace(DEVICE)), []
+    model = model_of(weights)
+    network = gpu.GpuNetwork(fold(model.graph, weights.tensors), torch.float16, DEVICE)
+    kind = gpu_runner.Kind((3, 800, 800), True, False, False, 1.0, 0.5)
+    forward, seen = gpu_runner.Pipeline(model, network, gpu.Workspace(DEVICE), kind, 2), []
 
     def note(bound, *tensors):
         seen.append((bound, [tensor.data_ptr() for tensor in tensors if tensor is not None]))
 
     class NoTorch(TorchDispatchMode):
         def __torch_dispatch__(self, function, *_):
-            raise AssertionError(function)
+            assert function is torch.ops.aten.zero_.default
 
     monkeypatch.setattr(launch.Launch, "__call__", note)
     with NoTorch():
         forward.run._work()
         forward.run._work()
-    launches = 2 * len(BACKBONE) + 1
+    launches = 2 * len(BACKBONE) + 1 + 3  # two levels, the second one's pixels, and the decoder
     assert len(seen) == 2 * launches
     assert seen[:launches] == seen[launches:]
 
@@ -260,6 +333,26 @@ def test_the_shipped_model_finds_the_cpus_faces(portrait, size, precision, pixel
         np.testing.assert_allclose(faces.boxes, expected.boxes, atol=pixels * size[0] / 512)
         np.testing.assert_allclose(faces.scores, expected.scores, atol=pixels / 100)
     assert len(expected) > 0
+
+
+@needs_a_gpu
+@pytest.mark.parametrize("threshold", [0.5, 0.0], ids=["in the graph", "every cell"])
+def test_a_captured_batch_of_crowds_gives_the_cpus_faces(portrait, threshold, monkeypatch):
+    monkeypatch.setattr(graph, "_is_only_thread", lambda: True)
+    crowd = np.tile(np.array(portrait.resize((80, 96))), (5, 8, 1))
+    crowd = np.minimum(crowd, 247) + noise(480, 640) // 32  # or the faces would tie
+    cpu, detector = (
+        Detector(device=device, threshold=threshold, precision="float32")
+        for device in ("cpu", "cuda")
+    )
+    for shift in range(4):  # launched, captured and replayed
+        images = [np.roll(crowd, 3 * shift + nth, 1) for nth in range(3)]
+        given = [planes(image) for image in images] if threshold else images
+        for faces, wanted in zip(detector(given), cpu(images), strict=True):
+            wanted = wanted[wanted.scores > 0.5]
+            boxes = torch.as_tensor(faces[faces.scores > 0.5].boxes).cpu().numpy()
+            assert len(boxes) == len(wanted) >= 30
+            assert np.abs(boxes[:, None] - wanted.boxes).max(2).min(0).max() < 0.02
 
 
 @needs_a_gpu

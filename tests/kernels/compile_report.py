@@ -27,13 +27,14 @@ from facedet_fast.kernels import (
     columns,
     conv,
     conv_grad,
+    faces,
     iou,
     launch,
     merge,
     nms,
+    pixels,
     pool,
     rotated,
-    shrink,
 )
 
 F16, BF16, F32, F64 = torch.float16, torch.bfloat16, torch.float32, torch.float64
@@ -100,10 +101,31 @@ def run_layer(images, inputs, outputs, side, taps, dtype, shift=None, sides=1):
         )
 
 
-def run_shrink(sides):
+def run_resample(taps, sides):
     for side in sides:
-        out, input = (meta(2, 3, side * n, side * n, dtype=U8, last=True) for n in (1, 4))
-        shrink.shrink(out, input, 4)
+        out, table = meta(2, 3, side, side, dtype=U8), meta(1 + taps, side, dtype=torch.int32)
+        source = meta(2, 3, 4 * side, 4 * side, dtype=U8, last=side % 2)
+        pixels.bind_resample(out, pixels.Pixels(source, bgr=side % 3 == 0), table, table)()
+
+
+def run_first_layer(outputs, taps, padding, dtype, sides=(64,)):
+    for side in sides:
+        source = pixels.Pixels(meta(2, 3, side, side, dtype=U8, last=side % 2), bgr=side % 3 == 0)
+        out = meta(2, outputs, side // 4, side // 4, dtype=dtype, last=True)
+        tensors = out, source, meta(outputs, 3, taps, taps, dtype=dtype), meta(outputs)
+        pixels.bind_stem(*tensors, stride=4, padding=padding, mean=128, scale=64, relu=True)()
+
+
+def run_faces(channels):
+    counts, longs = meta(2, dtype=torch.int32), meta(2, 5000, dtype=torch.int64)
+    boxes, rows = meta(2, 5000, 4), meta(2, 5000, channels)
+    found = faces.Candidates(counts, longs, boxes, boxes, rows)
+    leaders, points = faces.Leaders(longs, longs[0]), range(5, channels)
+    options = {"size": (640, 480), "lowest_logit": 0, "calibration": (1, 0)}
+    options |= {"x_channels": points[::2], "y_channels": points[1::2]}
+    faces.bind_collect(found, rows, meta(40, 10, dtype=F64), **options)()
+    faces.bind_lead(leaders, counts, found, 0.5, 0.35)()
+    faces.bind_vote(rows, found, leaders, 0.5, 0.5)()
 
 
 def run_pool(kind, dtype, last):
@@ -201,7 +223,14 @@ CASES = {
     "grad float64": partial(run_grad, 2, 8, 8, 9, 3, F64),
     "pool max": partial(run_pool, "max", F32, True),
     "pool sum": partial(run_pool, "sum", F64, False),
-    "shrink, 17 sizes": partial(run_shrink, range(16, 33)),
+    "detector resampling, 17 sizes": partial(run_resample, 4, range(16, 33)),
+    "detector resampling, many taps": partial(run_resample, 12, [16]),
+    "detector first layer, 17 sizes": partial(run_first_layer, 32, 4, 0, F16, range(64, 81)),
+    "detector first layer, float32": partial(run_first_layer, 32, 4, 0, F32),
+    "detector first layer, padded": partial(run_first_layer, 64, 7, 3, F16),
+    "detector first layer, padded float32": partial(run_first_layer, 64, 7, 3, F32),
+    "detector faces": partial(run_faces, 5),
+    "detector faces, landmarks": partial(run_faces, 15),
     "columns": partial(run_columns, 2, 16, 30, 3, BF16),
     "columns 64-bit": partial(run_columns, 64, 64, 256, 3, F32),
     "columns ones": partial(run_columns, 1, 1, 1, 1, F64),

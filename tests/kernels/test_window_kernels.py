@@ -6,8 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from facedet_fast import _core
-from facedet_fast.kernels import columns, conv, conv_grad, conv_tiles, launch, pool, shrink
+from facedet_fast.kernels import columns, conv, conv_grad, conv_tiles, launch, pool
 
 SAME = (1, -1, 1, None)
 PLAIN = (1, 0, 1, None)
@@ -212,14 +211,6 @@ def test_a_shortcut_keeps_pointwise_planes_apart():
     weight, shortcut = torch.eye(16).view(1, 16, 16, 1, 1), conv.Shortcut(added, 1)
     conv.conv2d(out, input, weight, None, PLAIN, PLAIN, None, shortcut=shortcut)
     assert torch.equal(out, input + F.interpolate(added, scale_factor=2))
-
-
-def test_shrink_gives_the_cpus_bytes():
-    images = torch.randint(256, (2, 39, 42, 3), dtype=torch.uint8)
-    out = torch.zeros(2, 9, 10, 3, dtype=torch.uint8)
-    shrink.shrink(out.permute(0, 3, 1, 2), images.permute(0, 3, 1, 2), 4)
-    for ours, image in zip(out.cpu().numpy(), images.cpu().numpy(), strict=True):
-        assert (ours == _core.resample(image, (9, 10, 4), 1)[..., :3]).all()
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)

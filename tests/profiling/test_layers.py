@@ -61,7 +61,6 @@ def test_the_gpus_stages_and_layers(monkeypatch):
     pixels = np.zeros((32, 48, 3), np.uint8)
     model = replace(default_model(), graph=TINY, heads=default_model().heads[:1])
     tensors = SingleStageNetwork(model).eval().export([torch.zeros(1, 3, 16, 16)])
-    heads, stages, layers = detector_time._on_gpu(model, tensors, pixels, 0, device)
-    assert [head.shape for head in heads] == [(2, 3, 5)]
+    stages, layers = detector_time._on_gpu(model, tensors, pixels, 0, device)
     assert len(layers) == len(stages) == 2
     assert min(*layers, *stages.values()) > 0
