@@ -2,7 +2,8 @@
 
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 import triton
@@ -211,6 +212,13 @@ class _Plan(NamedTuple):
     launch: Launch
     repacking: conv_tiles.Repacking
 
+    def run(self, out: Tensor, input: Tensor, weight: Tensor, *others: Tensor | None) -> None:
+        if self.repacking.input:
+            input = repack(input, self.repacking.multiple)
+        if self.repacking.weight:
+            weight = repack(weight, self.repacking.multiple)
+        self.launch(out, input, weight, *others)
+
 
 @functools.lru_cache(maxsize=1024)
 def _plan(
@@ -223,9 +231,9 @@ def _plan(
     activation: str | None,
     dtype: torch.dtype,
     precision: str,
-    shortcut: Layout | None,
-    shortcut_shift: int,
-    byte_affine: tuple[float, float] | None,
+    shortcut: Layout | None = None,
+    shortcut_shift: int = 0,
+    byte_affine: tuple[float, float] | None = None,
 ) -> _Plan:
     groups, outputs, _, tap_rows, tap_cols = weight.shape
     pixels = out.shape[0] * out.shape[2] * out.shape[3]
@@ -255,7 +263,7 @@ def _plan(
         kernel, own = _direct_kernel, direct_tiling(groups * outputs, pixels, input)
     size = size_type(input, out)
     byte_scale, byte_offset = byte_affine or (1.0, 0.0)
-    common = window_arguments(input, out, rows, cols, size) | {
+    common: dict[str, Any] = window_arguments(input, out, rows, cols, size) | {
         "out_size": (target.shape[2], size(target.shape[3])),
         "out_strides": target.image_strides,
         "input_strides": input.image_strides,
@@ -311,8 +319,20 @@ def conv2d(
         shift,
         byte_affine if input.dtype == torch.uint8 else None,
     )
-    if plan.repacking.input:
-        input = repack(input, plan.repacking.multiple)
-    if plan.repacking.weight:
-        weight = repack(weight, plan.repacking.multiple)
-    plan.launch(out, input, weight, bias, added, rows[3], cols[3])
+    plan.run(out, input, weight, bias, added, rows[3], cols[3])
+
+
+def conv2d_like(
+    out: Tensor, input: Tensor, weight: Tensor, rows: Axis, cols: Axis, activation: str | None
+) -> Callable[..., None]:
+    """A quicker `conv2d` of (out, input, weight, bias), all laid out as these are, without tables.
+
+    Later weights may be [G*O,I,KH,KW].
+    """
+    layouts, dtype = tuple(map(Layout.of, (out, input, weight))), weight.dtype
+
+    @functools.cache
+    def plan(precision: str) -> _Plan:
+        return _plan(*layouts, rows[:3], cols[:3], False, activation, dtype, precision)
+
+    return lambda *tensors: plan(conv_tiles.dot_precision(dtype)).run(*tensors, None, None, None)

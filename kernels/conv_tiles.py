@@ -53,10 +53,11 @@ class Repacking(NamedTuple):
 
 
 def dot_precision(dtype: torch.dtype, precise: bool = False) -> str:
+    if dtype != torch.float32:
+        return "tf32"  # Triton's default, which only float32 heeds
     # `cudnn.allow_tf32` sets this too, but raises when read after the newer switches were used.
     setting = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
-    ieee = dtype == torch.float32 and (precise or setting != "tf32")
-    return "ieee" if ieee else "tf32"
+    return "ieee" if precise or setting != "tf32" else "tf32"
 
 
 def uses_dot(weight: Layout, dtype: torch.dtype) -> bool:

@@ -65,11 +65,20 @@ class Launch:
         if INTERPRETED:
             self._interpret(grid, tensors, sizes)
             return
-        key = (first.get_device(), *pointers)
-        with torch.cuda.device_of(first):
-            if key not in self._compiled:
-                self._compiled[key] = self.compile(*tensors, *sizes)
-            self._compiled[key][grid](*tensors, *sizes, *self.arguments)
+        driver = triton.runtime.driver.active
+        device = driver.get_current_device()
+        if first.is_cuda and first.get_device() != device:
+            with torch.cuda.device_of(first):
+                self(*tensors, programs=programs, sizes=sizes)
+            return
+        key = (device, *pointers)
+        kernel = self._compiled.get(key)
+        if kernel is None:
+            kernel = self._compiled[key] = self.compile(*tensors, *sizes)
+        # As torch.compile starts its kernels: `kernel[grid]` adds microseconds for Triton's hooks.
+        start, stream = kernel.run, driver.get_current_stream(device)  # `run` loads the function
+        handles = stream, kernel.function, kernel.packed_metadata
+        start(*grid, *handles, None, None, None, *tensors, *sizes, *self.arguments)
 
     def compile(self, *leading: Tensor | int | None) -> Any:
         """Return Triton's compiled kernel for the current device, without running it."""

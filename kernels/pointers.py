@@ -6,11 +6,12 @@ from torch import Tensor
 def checked_pointer(tensor: Tensor) -> int:
     """Its address. A ZeroTensor has none, and neither has a tensor whose storage was freed."""
     try:
-        has_memory = tensor.untyped_storage().data_ptr() != 0
+        address = tensor.data_ptr()
     except RuntimeError:
-        has_memory = False
-    if not has_memory and tensor.numel():
+        address = 0
+    # Asking the storage for its own address would take three times as long.
+    if address <= tensor.storage_offset() * tensor.itemsize and tensor.numel():
         raise ValueError(
             f"a kernel was given a tensor of shape {list(tensor.shape)} without memory"
         )
-    return tensor.data_ptr()
+    return address

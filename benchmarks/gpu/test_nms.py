@@ -74,3 +74,14 @@ def test_padded_nms(measure, shrink, device, size, implementation):
     for row, image in zip(rows, batch, strict=True):
         check(implementation, row[row >= 0], on_cpu(*image)[:MAX_OUTPUT])
     measure(f"padded_nms, {images} x {size:,}", implementation, call, targets=targets)
+
+
+@pytest.mark.parametrize("place", ["default", "ours on the CPU"])
+@pytest.mark.parametrize("layout", ["clustered", "scattered"])
+def test_large_nms_beside_the_cpu(measure, shrink, device, layout, place):
+    """Each has its boxes in its own memory already, and the CPU uses all its cores."""
+    size, on_gpu = SIZES[-1], place == "default"
+    inputs = varied_detections(layout, shrink(size, 100), device if on_gpu else "cpu")
+    call = in_turn(functools.partial(facedet_fast.fast_nms, iou_threshold=THRESHOLD), inputs)
+    targets = {"ours on the CPU": 1} if on_gpu else None
+    measure(f"fast_nms, {size:,} {layout}", place, call, calls=len(inputs), targets=targets)

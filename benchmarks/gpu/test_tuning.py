@@ -18,6 +18,7 @@ from benchmarks.gpu.inputs import (
 )
 from facedet_fast.kernels import conv, conv_tiles
 from facedet_fast.kernels.graph import capture
+from facedet_fast.ops import plan_cache
 
 LAYERS = {f"large {name}": layer for name, layer in LARGE_LAYERS.items()}
 LAYERS |= {f"small {name}": layer for name, layer in SMALL_LAYERS.items()}
@@ -27,8 +28,7 @@ REPEATS = 10
 @pytest.fixture(autouse=True)
 def fresh_plans():
     conv._plan.cache_clear()
-    yield
-    conv._plan.cache_clear()
+    plan_cache._PLANS.clear()
 
 
 @pytest.mark.parametrize("backend", ["triton", "cuda"])

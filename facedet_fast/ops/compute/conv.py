@@ -47,6 +47,7 @@ class ConvPlan:
         self.backend = backend
         self.options: tuple[Any, ...] = (*self._geometry, activation, algorithm, backend)
         self._activation = activation
+        self._kernel_options: tuple[Any, ...]
         self._kernel_options = (*axes(stride, padding, dilation), activation, algorithm)
         sides = output_sides(input.shape[2:], weight.shape[2:], stride, padding, dilation)
         self._shape = input.shape[0], weight.shape[0], *sides
@@ -57,14 +58,20 @@ class ConvPlan:
         if self.backend == "reference":
             arguments = input, weight, bias, *self._geometry, self._activation
             return run_reference("conv2d_unfold", *arguments)
-        if self._kernel is None:
-            self._kernel = conv2d_kernel(choose_backend("conv2d_unfold", input, self.backend))
         out = empty_image(input, self._shape, self._channels_last)
+        if self._kernel is None:
+            self._kernel = self._choose_kernel(out, input, weight)
         if not self._shape[0]:
             return out
         bias = None if bias is None else contiguous(bias)
-        self._kernel(out, input, weight, bias, *self._kernel_options)
+        self._kernel(out, input, weight, bias)
         return out
+
+    def _choose_kernel(self, out: Array, input: Array, weight: Array) -> Callable[..., None]:
+        options = self._kernel_options
+        if choose_backend("conv2d_unfold", input, self.backend) == "cpu":
+            return lambda *arrays: _conv2d_cpu(*arrays, *options)
+        return kernel_module("conv").conv2d_like(out, input, grouped(weight, input), *options[:3])
 
     def empty_output(self, like: Array) -> Array:
         return empty_image(like, self._shape, self._channels_last)

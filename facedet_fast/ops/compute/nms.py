@@ -34,8 +34,8 @@ def nms(
 ) -> Array:
     room = boxes.shape[0] if max_output is None else min(max_output, boxes.shape[0])
     batch = boxes[None], scores[None], None if idxs is None else idxs[None]
-    options = iou_threshold, score_threshold, room, backend, metric
-    indices, counts = _suppress(*batch, *options, may_wait=True)
+    options = iou_threshold, score_threshold, room, backend, metric, True
+    indices, counts = _suppress(*batch, *options)
     return as_kind_of(boxes, indices[0, : int(counts[0])])
 
 
