@@ -22,7 +22,7 @@ from facedet_fast.graph import IMAGE, Conv, Graph, Level
 from facedet_fast.graph.cpu import CpuNetwork, byte_sum_bits
 from facedet_fast.graph.folding import Plan, fold
 from facedet_fast.ops.backends import cpu
-from facedet_fast.ops.compute.conv_grad import conv2d_weight_grad
+from facedet_fast.ops.compute.conv_grad import conv2d_input_grad, conv2d_weight_grad
 from facedet_fast.ops.compute.iou import box_iou_grad
 from facedet_fast.ops.geometry import Axis
 
@@ -60,6 +60,12 @@ def box_cases(rng: np.random.Generator) -> Iterator[Case]:
         yield against_reference(ff.soft_nms, close, some, scores[:150])
         for op in ff.generalized_box_iou, ff.distance_box_iou, ff.complete_box_iou:
             yield against_reference(op, close, some, others)
+        yield against_reference(ff.fast_nms, 0, boxes, scores, 0.5, metric="ios")
+        yield against_reference(ff.merge_boxes, 0, some, scores[:150], 0.5)
+        angles = rng.uniform(0, 180, (len(some), 1)).astype(dtype)
+        turned = np.hstack([ff.box_convert(some, "xyxy", "cxcywh"), angles])
+        yield against_reference(ff.box_iou, 10 * close, turned, turned[-61:], fmt="cxcywhr")
+        yield against_reference(ff.fast_nms, 0, turned, scores[:150], 0.5, fmt="cxcywhr")
         first, second = torch.tensor(some[None] + 0.3, requires_grad=True), others[None]
         overlaps = reference.box_iou(first, torch.tensor(second), "distance", False, 1e-7)
         overlaps.sum().backward()
@@ -116,6 +122,11 @@ def convolution_cases(rng: np.random.Generator) -> Iterator[Case]:
         geometry = [stride] * 2, [padding] * 4, (1, 1), groups, "auto", None
         arguments = grad, image, weight, *geometry
         yield Case(conv2d_weight_grad, arguments, {}, expected.numpy(), close)
+        if inputs == 3:  # a stem has a kernel of its own. The others' gradients need tensors.
+            expected = torch.nn.grad.conv2d_input(
+                image.shape, wide[1], torch.tensor(grad).double(), stride, padding
+            )
+            yield Case(conv2d_input_grad, arguments, {}, expected.numpy(), close)
 
     every_half = np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, 1, 256, 256)
     one = np.ones((1, 1, 1, 1), np.float16)
@@ -142,6 +153,10 @@ def detector_cases() -> Iterator[Case]:
     for step in 0.77, 2.5, 4:
         arguments = pixels, (int(600 / step), int(512 / step), step)
         yield Case(resample, arguments, {}, resample(*arguments), 0)
+    faces = ff.Detector()(pixels)
+    for size in 17, 112, 400:
+        arguments = pixels, faces, size
+        yield Case(ff.align_faces, arguments, {}, ff.align_faces(*arguments), 0)
 
 
 def int8_cases(rng: np.random.Generator) -> Iterator[Case]:
