@@ -14,9 +14,10 @@ def read(path, reduction):
         return cv2.imread(str(path), FLAGS[reduction])
     import pi_heif  # OpenCV reads no HEIC
 
-    frame, scale = np.asarray(pi_heif.open_heif(path, bgr_mode=True)), 1 / reduction
+    heif = pi_heif.open_heif(path, bgr_mode=True)  # it owns the frame's memory
+    frame, scale = np.asarray(heif), 1 / reduction
     if reduction == 1:
-        return frame
+        return frame.copy()
     return cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
 
 

@@ -13,7 +13,7 @@ from facedet_fast.images import depth
 from facedet_fast.images.arrays import array_as_rgb, is_tensor
 from facedet_fast.images.limits import check_size, our_pixel_limit
 from facedet_fast.images.opening import EncodedImage, decoding_errors, is_encoded, open_image
-from facedet_fast.images.orientation import decode_upright
+from facedet_fast.images.orientation import decode_upright, exif_turn
 from facedet_fast.images.transparency import flattened
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 ImageSource: TypeAlias = "EncodedImage | Image.Image | np.ndarray | Tensor"
 
+_CAMERA_FORMATS = "JPEG", "MPO", "HEIF"
 _COPIED_PIXELS = 1 << 21  # at a time, because `tobytes` holds its result twice
 _rereading = threading.Lock()  # threads may share one opened picture, and so its file position
 
@@ -53,6 +54,9 @@ def load_pixels(source: ImageSource, *, bgr: bool = False) -> np.ndarray:
         pixels = source.detach().cpu()
         pixels = pixels.float() if pixels.is_floating_point() else pixels
         return array_as_rgb(pixels.numpy(), bgr, channels_first=True)
+    if is_encoded(source) and not bgr:
+        with open_image(source) as picture:
+            return decode_pixels(picture)
     return pixels_of(_opaque_picture(source, bgr))
 
 
@@ -92,6 +96,23 @@ def as_seen(picture: Image.Image) -> Image.Image:
     if upright.has_transparency_data:
         return flattened(upright)
     return upright if upright.mode == "RGB" else upright.convert("RGB")
+
+
+def decode_pixels(picture: Image.Image) -> np.ndarray:
+    """As `pixels_of(as_seen(picture))`, for a picture that is just opened, and of no further use.
+
+    A camera's formats are decoded straight into the array: a copy would take as long again.
+    """
+    if picture.mode != "RGB" or picture.format not in _CAMERA_FORMATS:
+        return pixels_of(as_seen(picture))
+    words = np.zeros(picture.size[::-1], np.uint32)
+    target = Image.frombuffer("RGBX", picture.size, words, "raw", "RGBX", 0, 1)
+    picture.im = target.im
+    picture.load()
+    if picture.im is not target.im or picture.size != target.size:
+        raise ValueError("the picture does not decode as its header describes it")
+    upright = np.ascontiguousarray(exif_turn(picture).of_pixels(words))
+    return upright[..., None].view(np.uint8)[..., :3]
 
 
 def _decode_deep_colour(picture: Image.Image) -> Image.Image:

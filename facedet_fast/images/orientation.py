@@ -88,16 +88,17 @@ def stored_turn(picture: Image.Image) -> Turn:
         return _TURNS.get(picture.info.get("original_orientation") or 1, NO_TURN)
     if picture.format == "PNG" and "exif" not in picture.info:
         picture.info.update(_late_png_metadata(picture.fp))  # type: ignore[attr-defined]
-    return _exif_turn(picture)
+    return exif_turn(picture)
 
 
 def decode_upright(picture: Image.Image) -> Image.Image:
     """Decode the current frame and return it upright. That may be `picture` itself."""
     picture.load()  # first, as this turns a TIFF, and finds what follows a PNG's pixels
-    return _exif_turn(picture).of_picture(picture)
+    return exif_turn(picture).of_picture(picture)
 
 
-def _exif_turn(picture: Image.Image) -> Turn:
+def exif_turn(picture: Image.Image) -> Turn:
+    """Return the turn that is still to make, for a picture that is decoded."""
     try:
         exif = Image.Image.getexif(picture)  # a PNG's own getexif() decodes the pixels
         return _TURNS.get(exif.get(ExifTags.Base.Orientation, 1), NO_TURN)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from facedet_fast.images.loading import as_seen, pixels_of
+from facedet_fast.images.loading import decode_pixels
 from facedet_fast.images.opening import EncodedImage, open_image
 from facedet_fast.images.orientation import stored_turn
 
@@ -33,7 +33,7 @@ def load_reduced(source: EncodedImage, most: float) -> Reduced:
         width, height = picture.size
         factor = next((one for one in _JPEG_FACTORS if one <= min(most, width, height)), 1)
         if factor == 1 or picture.format not in ("JPEG", "MPO"):
-            pixels = pixels_of(as_seen(picture))
+            pixels = decode_pixels(picture)
             return Reduced(pixels, Placement(pixels.shape[1], pixels.shape[0]))
         _, covered = picture.draft(None, (width // factor, height // factor))  # type: ignore[misc]
         factor = round(width / covered[2])  # Pillow may choose a larger one for a tiny picture
@@ -43,4 +43,4 @@ def load_reduced(source: EncodedImage, most: float) -> Reduced:
         y = height - factor * picture.height if turn.mirrors_y else 0
         if turn.exchanges_axes:
             width, height, x, y = height, width, y, x
-        return Reduced(pixels_of(as_seen(picture)), Placement(width, height, factor, (x, y)))
+        return Reduced(decode_pixels(picture), Placement(width, height, factor, (x, y)))

@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from facedet_fast.images import load_image, load_pixels, open_image, read_frame
 from facedet_fast.reports.sample import sample_photograph
@@ -301,3 +301,12 @@ def test_pillows_limit_binds_the_host_and_not_us(monkeypatch, kind):
         assert Image.MAX_IMAGE_PIXELS == 10
         error = host.submit(Image.open, io.BytesIO(data)).exception()
     assert isinstance(error, Image.DecompressionBombError)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_a_jpeg_decoded_into_its_array_is_pillows_picture(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    data = encoded(Image.fromarray(RGB), "JPEG", exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(data)))
+    np.testing.assert_array_equal(load_pixels(data), expected)
