@@ -5,7 +5,7 @@
 Watch the result before you share it: a face that the detector misses in a frame stays sharp there.
 """
 
-import sys
+import argparse
 from collections import deque
 from collections.abc import Iterator
 
@@ -61,4 +61,8 @@ def main(source_path: str, target_path: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description="Blur the faces in a video.")
+    parser.add_argument("source")
+    parser.add_argument("target", help="a new file")
+    arguments = parser.parse_args()
+    main(arguments.source, arguments.target)
