@@ -2,7 +2,7 @@
 // `ops/rotated_formats.py` have the differentiable forms, which run on any device.
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 
 #include "bindings/arrays.h"
@@ -72,45 +72,61 @@ T length_of(T x, T y) {
   return std::sqrt(double{x} * x + double{y} * y);
 }
 
-// As "xywhr".
+// To "xywhr". The roots and divisions have a loop of their own, which the compiler can vectorise.
 template <class T>
-std::array<T, 5> from_corners(const T* corners) {
-  const T across_x = corners[2] - corners[0], across_y = corners[3] - corners[1];
-  const T down_x = corners[4] - corners[2], down_y = corners[5] - corners[3];
-  const T width = length_of(across_x, across_y), up = corners[1] - corners[3];
-  // The angle to the nearer end of the x axis, from the tangent of its half.
-  const T acute = width == 0 ? 0 : arctangent(up / (width + std::abs(across_x))) * T(360 / M_PI);
-  const T degrees = std::copysign(T(180) * (std::signbit(across_x) && width > 0), up) +
-                    std::copysign(T(1), across_x) * acute;
-  const T* top_left = corners + 6 * (across_x * down_y < across_y * down_x);
-  return {top_left[0], top_left[1], width, length_of(down_x, down_y), degrees};
+void from_corners(T* to, const T* from, Index count) {
+  constexpr Index kChunk = 64;
+  for (; count > 0; count -= kChunk) {
+    const Index size = std::min(count, kChunk);
+    T across_x[kChunk], up[kChunk], down_x[kChunk], down_y[kChunk];
+    for (Index i = 0; i < size; ++i, from += 8) {
+      across_x[i] = from[2] - from[0], up[i] = from[1] - from[3];
+      down_x[i] = from[4] - from[2], down_y[i] = from[5] - from[3];
+      // If the corners run counter-clockwise, the box's own top left is the last of them.
+      std::copy_n(from + 6 * (across_x[i] * down_y[i] < -up[i] * down_x[i]), 2, to + 5 * i);
+    }
+    T width[kChunk], height[kChunk], degrees[kChunk];
+    for (Index i = 0; i < size; ++i) {
+      width[i] = length_of(across_x[i], up[i]);
+      height[i] = length_of(down_x[i], down_y[i]);
+      // The angle to the nearer end of the x axis, from the tangent of its half.
+      const T acute = arctangent(up[i] / (width[i] + std::abs(across_x[i]))) * T(360 / M_PI);
+      const T side = std::copysign(T(1), across_x[i]);
+      degrees[i] = std::copysign(90 * (1 - side), up[i]) + side * acute;
+    }
+    for (Index i = 0; i < size; ++i, to += 5) {
+      to[2] = width[i], to[3] = height[i], to[4] = width[i] == 0 ? 0 : degrees[i];
+    }
+  }
 }
 
 // Between two different rotated formats.
 template <class T>
 void convert_rotated(T* to, const T* from, Index count, Format source, Format target) {
-  for (Index i = 0; i < count; ++i, from += fields_of(source), to += fields_of(target)) {
-    std::array<T, 5> box = source == Format::kCorners
-                               ? from_corners(from)
-                               : std::array<T, 5>{from[0], from[1], from[2], from[3], from[4]};
-    auto& [x, y, width, height, degrees] = box;
-    if (source != Format::kCorners || target != Format::kXywhr) {
-      const T angle = degrees * T(M_PI / 180), cos = std::cos(angle), sin = std::sin(angle);
-      const T across_x = width * cos, across_y = -width * sin;
-      const T down_x = height * sin, down_y = height * cos;
-      if (source == Format::kCxcywhr || target == Format::kCxcywhr) {
-        const T halfway = target == Format::kCxcywhr ? 0.5 : -0.5;
-        x += (across_x + down_x) * halfway;
-        y += (across_y + down_y) * halfway;
-      }
-      if (target == Format::kCorners) {
-        const T x2 = x + across_x, y2 = y + across_y;
-        const T corners[] = {x, y, x2, y2, x2 + down_x, y2 + down_y, x + down_x, y + down_y};
-        std::copy_n(corners, 8, to);
-        continue;
-      }
+  if (source == Format::kCorners) {
+    from_corners(to, from, count);
+    if (target != Format::kXywhr) convert_rotated(to, to, count, Format::kXywhr, target);
+    return;
+  }
+  for (Index i = 0; i < count; ++i, from += 5, to += fields_of(target)) {
+    T x = from[0], y = from[1];
+    const T width = from[2], height = from[3], degrees = from[4];
+    const T angle = degrees * T(M_PI / 180), cos = std::cos(angle), sin = std::sin(angle);
+    const T across_x = width * cos, across_y = -width * sin;
+    const T down_x = height * sin, down_y = height * cos;
+    if (source == Format::kCxcywhr || target == Format::kCxcywhr) {
+      const T halfway = target == Format::kCxcywhr ? 0.5 : -0.5;
+      x += (across_x + down_x) * halfway;
+      y += (across_y + down_y) * halfway;
     }
-    std::copy_n(box.data(), 5, to);
+    if (target == Format::kCorners) {
+      const T x2 = x + across_x, y2 = y + across_y;
+      const T corners[] = {x, y, x2, y2, x2 + down_x, y2 + down_y, x + down_x, y + down_y};
+      std::copy_n(corners, 8, to);
+    } else {
+      const T box[] = {x, y, width, height, degrees};
+      std::copy_n(box, 5, to);
+    }
   }
 }
 

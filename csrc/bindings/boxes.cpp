@@ -300,7 +300,7 @@ py::object try_rotated_box_iou(py::handle boxes1, py::handle boxes2, int threads
 }
 
 // As try_nms, between two different formats that are both upright or both rotated.
-py::object try_box_convert(py::handle boxes, int source, int target, int /*threads*/) {
+py::object try_box_convert(py::handle boxes, int source, int target, int threads) {
   const Format from = Format(source), to = Format(target);
   const bool rotated = from >= Format::kXywhr;
   if (from == to || rotated != (to >= Format::kXywhr)) return py::none();
@@ -316,7 +316,16 @@ py::object try_box_convert(py::handle boxes, int source, int target, int /*threa
     const T* values = values_as<T>(scratch, given);
     T* converted =
         kIsHalf<Given> ? scratch.take<T>(out.size()) : static_cast<T*>(out.mutable_data());
-    (rotated ? convert_rotated<T> : convert_upright<T>)(converted, values, count, from, to);
+    if (rotated) {
+      constexpr double kBoxCycles = 30;
+      ReleasedGil released;
+      parallel_for(threads_worth(threads, kBoxCycles * count), count, [&](Index begin, Index end) {
+        convert_rotated(converted + begin * fields_of(to), values + begin * fields_of(from),
+                        end - begin, from, to);
+      });
+    } else {
+      convert_upright(converted, values, count, from, to);
+    }
     if constexpr (kIsHalf<Given>) {
       active_instruction_set().narrow_half(static_cast<int16_t*>(out.mutable_data()), converted,
                                            out.size(), kIsBfloat<Given>);

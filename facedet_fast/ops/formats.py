@@ -19,6 +19,7 @@ from facedet_fast.ops.backends import Backend, check_backend
 from facedet_fast.ops.checks import check_arrays, check_choice
 from facedet_fast.ops.fast_path import try_tensors
 from facedet_fast.ops.rotated_formats import convert_rotated
+from facedet_fast.ops.runtime import get_num_threads
 
 _UPRIGHT = ("xyxy", "xywh", "cxcywh")
 # In the order that the compiled core numbers them.
@@ -146,7 +147,7 @@ def _try_convert(boxes: Array, source: str, target: str) -> Array:
     """In the compiled core. None if it declines."""
     formats = _FORMATS.index(source), _FORMATS.index(target)
     if type(boxes) is np.ndarray:
-        return try_box_convert(boxes, *formats, 1)
+        return try_box_convert(boxes, *formats, get_num_threads())
     return try_tensors(try_box_convert, (boxes,), *formats)
 
 

@@ -160,6 +160,13 @@ def test_plain_conversions_match_differentiable_ones(formats, dtype):
                 assert_close(ff.box_convert(some, source, target), expected, equal_nan=True)
 
 
+@pytest.mark.parametrize("target", ROTATED[:2])
+def test_conversions_in_chunks_and_on_threads_match_those_of_few_boxes(target):
+    corners = torch.rand(5003, 8) * 99
+    expected = torch.cat([ff.box_convert(few, "xyxyxyxy", target) for few in corners.split(50)])
+    assert_close(ff.box_convert(corners, "xyxyxyxy", target), expected)
+
+
 def test_half_precision_centres_do_not_overflow():
     box = torch.tensor([[40_000, 0, 60_000, 8]], dtype=torch.float16)
     for boxes in box, box[0]:
