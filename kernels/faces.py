@@ -1,6 +1,6 @@
 """From a detector's heads to faces in Triton, as `csrc/detector/faces.cpp` does it.
 
-No launch depends on how many candidates there are, so all three fit in a CUDA graph. *Collecting*
+No launch depends on how many candidates there are, so they all fit in a CUDA graph. *Collecting*
 appends each image's candidates to its list, in any order. *Leading* is NMS by one program an image.
 *Voting* gives each leader the mean of those that agree with it.
 
@@ -20,7 +20,7 @@ from torch import Tensor
 
 from facedet_fast.kernels import nms
 from facedet_fast.kernels.boxes import load_boxes, overlap
-from facedet_fast.kernels.launch import AnySize, Launch, power_of_two
+from facedet_fast.kernels.launch import AnySize, Launch, divide_up, power_of_two
 
 BLOCK = tl.constexpr(128)
 SCORE = tl.constexpr(4)  # its column in a face
@@ -67,6 +67,19 @@ def block_table(heads: Sequence[HeadCells]) -> np.ndarray:
         )
         cells_before += head.rows * head.columns
     return np.concatenate(tables)
+
+
+@triton.jit
+def _clear_kernel(counts: tl.tensor, images: tl.tensor) -> None:
+    image = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(counts + image, 0, image < images)
+
+
+def bind_clear(found: Candidates) -> Callable[[], None]:
+    """Return a launch that empties the lists."""
+    images = len(found.counts)
+    launch = Launch(_clear_kernel, divide_up(images, BLOCK.value), images=AnySize(images))
+    return partial(launch, found.counts)
 
 
 @triton.jit
@@ -158,7 +171,7 @@ def bind_collect(
     x_channels: Sequence[int],
     y_channels: Sequence[int],
 ) -> Callable[[], None]:
-    """Return a launch that fills `found`, whose counts must be zero, from the flat `heads`.
+    """Return a launch that fills `found`, which must be empty, from the flat `heads`.
 
     Boxes are clipped to the width and height in `size`. `x_channels` and `y_channels` of a head are
     positions in its box.

@@ -19,6 +19,13 @@ INTERPRETED: bool = triton.knobs.runtime.interpret
 _interpreter_lock = threading.Lock()
 
 
+class _Redirection(threading.local):
+    recording: Any = None  # takes this thread's launches, while `graph.record` runs
+
+
+redirection = _Redirection()
+
+
 class AnySize(int):
     """An argument that the kernel is not compiled for.
 
@@ -75,6 +82,9 @@ class Launch:
         kernel = self._compiled.get(key)
         if kernel is None:
             kernel = self._compiled[key] = self.compile(*tensors, *sizes)
+        if redirection.recording is not None:
+            redirection.recording.add(kernel, grid[0], (*tensors, *sizes, *self.arguments))
+            return
         # As torch.compile starts its kernels: `kernel[grid]` adds microseconds for Triton's hooks.
         start, stream = kernel.run, driver.get_current_stream(device)  # `run` loads the function
         handles = stream, kernel.function, kernel.packed_metadata

@@ -19,7 +19,6 @@ from facedet_fast.detector.head import SAME_FACE_IOU
 from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.pyramid import pyramid_for
 from facedet_fast.detector.reference import decode_cells
-from facedet_fast.kernels import graph
 from facedet_fast.reports.sample import sample_photograph
 
 MODES = {"torch.compile": "default", "torch.compile with CUDA graphs": "reduce-overhead"}
@@ -105,7 +104,6 @@ def test_detector(measure, shrink, device, monkeypatch, case, implementation, so
     if implementation == "triton":
         if device == "cpu":  # Triton's interpreter
             monkeypatch.setattr(devices, "checked_device", lambda _: torch.device(device))
-        monkeypatch.setattr(graph, "_is_only_thread", lambda: True)  # Inductor leaves threads
         call = functools.partial(Detector(device="cuda"), images if count > 1 else images[0])
         boxes, least_iou = (call()[-1] if count > 1 else call()).boxes, 0.98
     else:

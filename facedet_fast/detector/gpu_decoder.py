@@ -56,6 +56,7 @@ class GpuDecoder:
         rows = take("faces", (images * most_faces, channels), torch.float32, on_host=True)
         self._tallies, self._rows = tallies.numpy(), rows.numpy()
         decodings = head.decodings_of(model.outputs).items()
+        self.clear = faces.bind_clear(found)
         self._launches = (
             faces.bind_collect(
                 *(found, flat, torch.from_numpy(faces.block_table(layouts)).to(flat.device)),
@@ -68,9 +69,6 @@ class GpuDecoder:
             faces.bind_lead(leaders, tallies, found, threshold, head.SAME_FACE_IOU),
             faces.bind_vote(rows, found, leaders, head.VOTING_IOU, head.VOTER_SHARE),
         )
-
-    def clear(self) -> None:
-        self._found.counts.zero_()
 
     def launch(self) -> None:
         for launch in self._launches:

@@ -176,7 +176,7 @@ def _new_pipeline(*arguments: Any) -> Pipeline:
 
 
 def _launch_all(forward: Pass, decoder: GpuDecoder) -> None:
-    side_by_side(forward.run, decoder.clear, forward.flat.device)
+    side_by_side(forward.run, decoder.clear)
     decoder.launch()
 
 

@@ -76,7 +76,7 @@ class Pass(NamedTuple):
                 launch()
 
         if first + 1 < len(self.levels):
-            side_by_side(run_nodes, partial(self.run, first + 1), self.flat.device)
+            side_by_side(run_nodes, partial(self.run, first + 1))
         else:
             run_nodes()
 

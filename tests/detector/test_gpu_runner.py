@@ -284,7 +284,7 @@ def test_many_sizes_leave_few_passes_and_little_memory(tiny, calls_of, monkeypat
 
 
 def test_a_pass_only_launches_and_always_the_same(weights_of, monkeypatch):
-    """What a graph needs: any other call into torch could allocate, or wait."""
+    """What a graph needs: any call into torch would be left out of it."""
     weights = read_weights(weights_of(BACKBONE))
     model = model_of(weights)
     network = gpu.GpuNetwork(fold(model.graph, weights.tensors), torch.float16, DEVICE)
@@ -296,13 +296,13 @@ def test_a_pass_only_launches_and_always_the_same(weights_of, monkeypatch):
 
     class NoTorch(TorchDispatchMode):
         def __torch_dispatch__(self, function, *_):
-            assert function is torch.ops.aten.zero_.default
+            raise AssertionError(function)
 
     monkeypatch.setattr(launch.Launch, "__call__", note)
     with NoTorch():
         forward.run._work()
         forward.run._work()
-    launches = 2 * len(BACKBONE) + 1 + 3  # two levels, the second one's pixels, and the decoder
+    launches = 2 * len(BACKBONE) + 1 + 4  # two levels, the second one's pixels, and the decoder
     assert len(seen) == 2 * launches
     assert seen[:launches] == seen[launches:]
 
@@ -328,7 +328,7 @@ def test_the_shipped_model_finds_the_cpus_faces(portrait, size, precision, pixel
     picture = portrait.resize(size)
     expected = Detector(precision="float32")(picture)
     detector = Detector(device="cuda", precision=precision)
-    for _ in "launched", "captured", "replayed":
+    for _ in "launched", "recorded", "replayed":
         faces = detector(picture)
         np.testing.assert_allclose(faces.boxes, expected.boxes, atol=pixels * size[0] / 512)
         np.testing.assert_allclose(faces.scores, expected.scores, atol=pixels / 100)
@@ -337,15 +337,14 @@ def test_the_shipped_model_finds_the_cpus_faces(portrait, size, precision, pixel
 
 @needs_a_gpu
 @pytest.mark.parametrize("threshold", [0.5, 0.0], ids=["in the graph", "every cell"])
-def test_a_captured_batch_of_crowds_gives_the_cpus_faces(portrait, threshold, monkeypatch):
-    monkeypatch.setattr(graph, "_is_only_thread", lambda: True)
+def test_a_replayed_batch_of_crowds_gives_the_cpus_faces(portrait, threshold):
     crowd = np.tile(np.array(portrait.resize((80, 96))), (5, 8, 1))
     crowd = np.minimum(crowd, 247) + noise(480, 640) // 32  # or the faces would tie
     cpu, detector = (
         Detector(device=device, threshold=threshold, precision="float32")
         for device in ("cpu", "cuda")
     )
-    for shift in range(4):  # launched, captured and replayed
+    for shift in range(4):  # launched, and then replayed
         images = [np.roll(crowd, 3 * shift + nth, 1) for nth in range(3)]
         given = [planes(image) for image in images] if threshold else images
         for faces, wanted in zip(detector(given), cpu(images), strict=True):
@@ -356,14 +355,28 @@ def test_a_captured_batch_of_crowds_gives_the_cpus_faces(portrait, threshold, mo
 
 
 @needs_a_gpu
-def test_only_a_repeated_shape_is_captured(tiny, calls_of, monkeypatch):
-    monkeypatch.setattr(graph, "_is_only_thread", lambda: True)
-    captures, detector = calls_of(graph, "capture"), tiny()
+def test_only_a_repeated_shape_gets_a_graph(tiny, calls_of):
+    graphs, detector = calls_of(graph, "record"), tiny()
     detector([noise(side, side) for side in range(32, 100)])
-    assert captures == []
+    assert graphs == []
     for seed in range(4):
         assert_alike(detector(noise(300, 300, seed)), tiny()(noise(300, 300, seed)))
-    assert len(captures) == 1
+    assert len(graphs) == 1
+
+
+@needs_a_gpu
+def test_a_thread_gets_graphs_and_disturbs_no_other(tiny, calls_of):
+    detector, graphs = tiny(), calls_of(graph, "record")
+    images = [noise(side, 300) for side in range(220, 240)]
+    with ThreadPoolExecutor(1) as pool:
+        searching = pool.submit(lambda: [detector(image) for image in images * 2])
+        while not searching.done():
+            torch.rand(8, device=DEVICE)
+            torch.cuda.synchronize()
+    found = searching.result()
+    assert len(graphs) == len(images)
+    for launched, replayed in zip(found, found[len(images) :], strict=False):
+        assert_alike(replayed, launched)
 
 
 @needs_a_gpu

@@ -123,6 +123,7 @@ def run_faces(channels):
     leaders, points = faces.Leaders(longs, longs[0]), range(5, channels)
     options = {"size": (640, 480), "lowest_logit": 0, "calibration": (1, 0)}
     options |= {"x_channels": points[::2], "y_channels": points[1::2]}
+    faces.bind_clear(found)()
     faces.bind_collect(found, rows, meta(40, 10, dtype=F64), **options)()
     faces.bind_lead(leaders, counts, found, 0.5, 0.35)()
     faces.bind_vote(rows, found, leaders, 0.5, 0.5)()
