@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from typing import NoReturn
 
 from facedet_fast import __version__
-from facedet_fast.cli import demo, detect, evaluate, exif, info, profile, robustness, train
+from facedet_fast.cli import demo, detect, evaluate, exif, export, info, profile, robustness, train
 from facedet_fast.cli.messages import report_error
 from facedet_fast.cli.streams import discard_output, outliving_the_reader
 from facedet_fast.reports.text import printable
@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _Parser(prog="facedet-fast", description="Find faces in photographs.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in detect, train, evaluate, robustness, exif, profile, info, demo:
+    for command in detect, export, train, evaluate, robustness, exif, profile, info, demo:
         command.register(commands)
     arguments = parser.parse_args(argv)
     writes_files = any(getattr(arguments, option, None) for option in _OUTPUT_OPTIONS)

@@ -106,21 +106,25 @@ def decode_cells(
     near = (centres - sides / 2).clamp(min=0)
     far = torch.stack([(centres + sides / 2)[..., n].clamp(max=size[n]) for n in (0, 1)], -1)
     scores = (model.calibration.gain * cells[..., :1] + model.calibration.shift).sigmoid()
-    extras = []
-    for channel, decoding in head.decodings_of(model.outputs).items():
-        extra = cells[..., channel : channel + 1]
-        if decoding != _core.Decoding.PLAIN:
-            axis = slice(0, 1) if decoding == _core.Decoding.BOX_X else slice(1, 2)
-            extra = centres[..., axis] + extra * sides[..., axis]
-        extras.append(extra)
+    # An extra channel is `origin + value * unit`, along x, along y or neither.
+    axes = _axes_of(model.outputs)
+    origins = torch.cat([centres, torch.zeros_like(scores)], -1)[..., axes]
+    units = torch.cat([sides, torch.ones_like(scores)], -1)[..., axes]
+    extras = origins + cells[..., head.BASIC_CHANNELS :] * units
     height, has_extent = sides[..., 1], far > near
     sound = (height >= geometry.lowest) & (height <= geometry.highest)
     places = [row, torch.full_like(row, stride), torch.full_like(row, geometry.centre)]
     return (
-        torch.cat([near, far, scores, *extras], -1),
+        torch.cat([near, far, scores, extras], -1),
         torch.stack(places, -1),
         sound & has_extent[..., 0] & has_extent[..., 1],
     )
+
+
+@torch.compiler.assume_constant_result  # torch.compile cannot trace the compiled enumeration
+def _axes_of(outputs: tuple[str, ...]) -> list[int]:
+    kinds = [_core.Decoding.BOX_X, _core.Decoding.BOX_Y, _core.Decoding.PLAIN]
+    return [kinds.index(decoding) for decoding in head.decodings_of(outputs).values()]
 
 
 def vote(values: Tensor, places: Tensor, leaders: Tensor) -> Tensor:
