@@ -26,12 +26,13 @@ _our_conv2d = partial(conv2d_unfold, algorithm="winograd")
 def training_module(network: nn.Module) -> nn.Module:
     """Return a module with `network`'s parameters that takes a task's batches to its outputs.
 
-    A batch is RGB [B,3,H,W], or RGBX bytes [B,4,H,W] with adjacent channels, on the CPU.
+    A window network takes RGB [B,3,H,W] on the CPU. A single-stage one takes RGBX bytes [B,4,H,W]
+    with adjacent channels, on its own device.
     """
     device = next(network.parameters()).device
     dtype = fastest_dtype(device)
-    if device.type == "cpu" and isinstance(network, SingleStageNetwork):
-        return FusedNetwork(network, dtype)
+    if isinstance(network, SingleStageNetwork):
+        return (FusedNetwork if device.type == "cpu" else GpuNetwork)(network, dtype)
     if device.type == "cpu" and dtype == torch.float32:
         swap_convolutions(network, algorithm="winograd")
     return _Autocast(network, device, dtype)
@@ -43,11 +44,9 @@ class _Autocast(nn.Module):
         self.network, self._device, self._dtype = network, device, dtype
 
     def forward(self, batch: Tensor) -> Any:
-        pixels = batch.to(self._device)[:, :3].to(self._dtype, memory_format=torch.channels_last)
+        pixels = batch.to(self._device, self._dtype, memory_format=torch.channels_last)
         is_mixed = self._dtype == torch.bfloat16
-        with torch.autocast(
-            self._device.type, torch.bfloat16, enabled=is_mixed, cache_enabled=False
-        ):
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=is_mixed):
             return self.network(pixels)
 
 
@@ -60,7 +59,7 @@ class FusedNetwork(nn.Module):
         # In float32 ours is faster than torch's.
         self._conv2d: Any = F.conv2d if dtype == torch.bfloat16 else _our_conv2d
         # AMX multiplies bfloat16 so fast that Winograd in float32 would lose.
-        self._has_amx = torch.cpu.get_capabilities().get("amx_bf16", False)
+        self._uses_winograd = not torch.cpu.get_capabilities().get("amx_bf16", False)
 
     def forward(self, batch: Tensor) -> list[Tensor]:
         features: dict[str, Tensor] = {}
@@ -76,15 +75,19 @@ class FusedNetwork(nn.Module):
             residual = self._residual(node, features, result)
             relu = node.activation == "relu"
             if node.batch_norm:
-                result = batch_norm_relu(result, module.norm, residual, relu)
+                result = self._normalize(result, module.norm, residual, relu)
             else:
-                result = result if residual is None else result + residual
-                result = result.relu() if relu else result
+                result = _add_and_rectify(result, residual, relu)
             features[node.name] = result
         return [features[name] for name in self.network.heads]
 
+    def _normalize(
+        self, input: Tensor, norm: nn.BatchNorm2d, residual: Tensor | None, relu: bool
+    ) -> Tensor:
+        return batch_norm_relu(input, norm, residual, relu)
+
     def _convolve(self, input: Tensor, conv: nn.Conv2d) -> Tensor:
-        if _suits_winograd(conv) and not self._has_amx:
+        if self._uses_winograd and _suits_winograd(conv):
             result = _our_conv2d(input.float(), conv.weight, conv.bias, conv.stride, conv.padding)
             return result.to(self._dtype)
         bias = None if conv.bias is None else conv.bias.to(self._dtype)
@@ -119,6 +122,29 @@ class FusedNetwork(nn.Module):
         return residual if residual.shape == like.shape else residual[..., :height, :width]
 
 
+class GpuNetwork(FusedNetwork):
+    """The same on torch's own ops. cuDNN too is far quicker on patches than on three channels."""
+
+    def __init__(self, network: SingleStageNetwork, dtype: torch.dtype) -> None:
+        super().__init__(network, dtype)
+        self._conv2d, self._uses_winograd = F.conv2d, False
+
+    def _normalize(
+        self, input: Tensor, norm: nn.BatchNorm2d, residual: Tensor | None, relu: bool
+    ) -> Tensor:
+        return _add_and_rectify(norm(input), residual, relu)
+
+    def _patches(self, batch: Tensor, side: int) -> Tensor:
+        squares = batch[:, :3].unfold(2, side, side).unfold(3, side, side)
+        patches = squares.permute(0, 2, 3, 4, 5, 1).flatten(3).permute(0, 3, 1, 2).to(self._dtype)
+        return patches.sub_(self.network.graph.pixel_mean).div_(self.network.graph.pixel_scale)
+
+
+def _add_and_rectify(input: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    total = input if residual is None else input + residual
+    return total.relu() if relu else total
+
+
 def _suits_winograd(conv: nn.Conv2d) -> bool:
     """On Zen 5, it then beats bfloat16 by a tenth to a fifth, though in float32 and with casts."""
     return conv.kernel_size == (3, 3) and conv.stride == (1, 1) and conv.in_channels >= 48
@@ -136,8 +162,8 @@ class _Enlarge(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         height, width = ctx.size
-        shape = *grad.shape[:2], height, width
-        total = torch.empty(shape, dtype=grad.dtype, memory_format=torch.channels_last).zero_()
+        count, channels = grad.shape[:2]
+        total = grad.new_zeros(count, height, width, channels).permute(0, 3, 1, 2)
         for row in 0, 1:
             for column in 0, 1:
                 part = grad[..., row::2, column::2]

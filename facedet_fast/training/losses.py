@@ -12,7 +12,7 @@ from facedet_fast.training.faces import BOX, CHANCE, POINTS
 from facedet_fast.training.samples import BACKGROUND, FACE, has_box
 from facedet_fast.training.targets import IGNORED, NEARBY, POSITIVE
 
-_NEARBY_WEIGHT, _BACKGROUND_WEIGHT, _LANDMARK_WEIGHT = 0.15, 2.0, 0.25
+_NEARBY_WEIGHT, _BACKGROUND_WEIGHT, _LANDMARK_WEIGHT = 0.15, 2.0, 0.5
 # A nearby cell whose box overlaps its face this much may score highly.
 _FINDING_IOU = 0.55
 # The points of a face smaller than this, in pixels, are largely guesses, and count for less.
@@ -50,8 +50,7 @@ def head_loss(
     _, height, width = roles.shape
     outputs, roles = outputs.permute(0, 2, 3, 1).flatten(end_dim=2), roles.flatten()
     has_face = (roles == POSITIVE) | (roles == NEARBY)
-    # A GPU takes every cell, as picking some would make it wait, and vary the shapes.
-    cells = slice(None) if roles.is_cuda else has_face.nonzero()[:, 0]
+    cells = _cells_to_decode(has_face)
     places = torch.arange(len(roles), device=roles.device)[cells]
     on_faces, truth = outputs[cells].float(), faces[owners.flatten()[cells]]
     boxes = decode_boxes(on_faces, places // width % height, places % width, grid)
@@ -75,6 +74,11 @@ def head_loss(
     targets[cells] = overlaps * as_face / (as_face + as_background).clamp(min=1e-12)
     score_loss = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
     return location_loss + score_loss
+
+
+def _cells_to_decode(has_face: Tensor) -> Tensor | slice:
+    """A GPU takes every cell, as picking some would make it wait, and vary the shapes."""
+    return slice(None) if has_face.is_cuda else has_face.nonzero()[:, 0]
 
 
 def _landmark_errors(points: Tensor, faces: Tensor) -> Tensor:

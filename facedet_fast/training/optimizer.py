@@ -54,10 +54,9 @@ class Optimizer:
             }
             for is_pretrained, decay in sorted(adam)
         ]
-        is_on_gpu = device.type == "cuda"
         self._parts = [
             Muon(muon, rate, _WEIGHT_DECAY),
-            torch.optim.AdamW(adam_groups, betas=(0.9, 0.99), fused=True, capturable=is_on_gpu),
+            torch.optim.AdamW(adam_groups, betas=(0.9, 0.99), fused=True),
         ]
 
     def rate_at(self, number: int) -> float:
@@ -78,9 +77,11 @@ class Optimizer:
 
     def step(self) -> None:
         """Apply the gradients."""
+        is_recorded = self._new_rate.is_cuda and torch.cuda.is_current_stream_capturing()
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = self._pretrained_rate if group["pretrained"] else self._new_rate
+                group["capturable"] = is_recorded
             part.step()
 
     def state(self) -> dict[str, Tensor]:
