@@ -33,6 +33,10 @@ def headline_ratios(times):
         "IoU, 1,000 x 1,000": against_best(times["box_iou"]["1,000 x 1,000"]),
         "Faces in 640x480, against a pipeline": detector("OpenCV"),
         "Faces, against a bare network": detector("ONNX Runtime", "OpenVINO"),
+        "A folder of 12-megapixel JPEGs": (
+            against(times["folders"]["24 JPG files, faces from 12 pixels"], ["OpenCV"]),
+            "YuNet-n in OpenCV",
+        ),
         "Whole networks": (
             geometric_mean(against(t, RUNTIMES) for t in times["inference"].values()),
             "the better of ONNX Runtime and OpenVINO",
@@ -45,7 +49,7 @@ def headline_ratios(times):
 def draw(times, path):
     ratios = headline_ratios(times)
     with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "facedet_fast", "font.size": 10}):
-        figure = Figure((8, 3.3), layout="constrained")
+        figure = Figure((8, 3.6), layout="constrained")
         axes = figure.add_subplot(xscale="log", xlim=(1, 200), xlabel="Times faster")
         bars = axes.barh(list(ratios), [ratio for ratio, _ in ratios.values()], color="#2a7ab9")
         axes.bar_label(bars, [f"{ratio:.1f}x {peer}" for ratio, peer in ratios.values()], padding=4)
