@@ -23,11 +23,12 @@ from facedet_fast.kernels.taps import (
     accumulator,
     aligned,
     direct_tiling,
-    dot,
     element,
     index_type,
     locate,
+    nearest_tf32,
     size_type,
+    span_of_program,
     split_depth,
     tap_source,
     tile_of_program,
@@ -43,13 +44,8 @@ class Shortcut(NamedTuple):
 
 
 @triton.jit
-def _read(
-    source: tl.tensor, inside: tl.tensor, BYTE_SCALE: tl.constexpr, BYTE_OFFSET: tl.constexpr
-) -> tl.tensor:
-    values = tl.load(source, inside, 0.0)
-    if source.dtype.element_ty == tl.uint8:
-        values = tl.where(inside, values.to(tl.float32) * BYTE_SCALE + BYTE_OFFSET, 0.0)
-    return values
+def _along(vector: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    return tl.expand_dims(vector, 1 - AXIS)
 
 
 @triton.jit
@@ -74,8 +70,6 @@ def _gemm_kernel(
     INPUTS: tl.constexpr,
     KH: tl.constexpr,
     KW: tl.constexpr,
-    BYTE_SCALE: tl.constexpr,
-    BYTE_OFFSET: tl.constexpr,
     SHORTCUT_SHIFT: tl.constexpr,
     ACTIVATION: tl.constexpr,
     INDEX: tl.constexpr,
@@ -86,16 +80,26 @@ def _gemm_kernel(
     BLOCK_DEPTH: tl.constexpr,
     CHANNELS_INNER: tl.constexpr,
     DENSE_WEIGHT: tl.constexpr,
+    PIXELS_FIRST: tl.constexpr,
+    ROUND_INPUT: tl.constexpr,
+    ROUND_WEIGHT: tl.constexpr,
     PRECISION: tl.constexpr,
 ) -> None:
+    """The tile is channels by pixels, or with PIXELS_FIRST its transpose."""
     DEPTH: tl.constexpr = INPUTS * KH * KW
     group = (tl.program_id(0) % GROUPS).to(INDEX)
-    output, pixel = tile_of_program(
+    output, pixel = span_of_program(
         tl.program_id(0) // GROUPS, OUTPUTS, BLOCK_CHANNELS, BLOCK_PIXELS, INDEX
     )
+    CHANNEL_AXIS: tl.constexpr = 1 if PIXELS_FIRST else 0
+    PIXEL_AXIS: tl.constexpr = 1 - CHANNEL_AXIS
+    output, pixel = _along(output, CHANNEL_AXIS), _along(pixel, PIXEL_AXIS)
     place = locate(pixel, rows[4], cols[4])
     source_strides = aligned(input_strides, INPUT_RUN)
-    total = accumulator(BLOCK_CHANNELS, BLOCK_PIXELS, out)
+    if PIXELS_FIRST:
+        total = accumulator(BLOCK_PIXELS, BLOCK_CHANNELS, out)
+    else:
+        total = accumulator(BLOCK_CHANNELS, BLOCK_PIXELS, out)
     for start in range(0, DEPTH, BLOCK_DEPTH):
         depth = start + tl.arange(0, BLOCK_DEPTH).to(INDEX)
         if DEPTH % BLOCK_DEPTH == 0:
@@ -103,20 +107,24 @@ def _gemm_kernel(
         else:
             present = depth < DEPTH
         channel, tap_row, tap_col = split_depth(depth, INPUTS, KH, KW, CHANNELS_INNER)
+        # In each operand, the depth takes the axis of what the other one has.
         if DENSE_WEIGHT:
-            taps = (group * OUTPUTS + output) * DEPTH + depth[None, :]
+            taps = (group * OUTPUTS + output) * DEPTH + _along(depth, PIXEL_AXIS)
         else:
             taps = tap_row * weight_strides[3] + tap_col * weight_strides[4]
             taps += channel * weight_strides[2] + group * weight_strides[0]
-            taps = output * weight_strides[1] + taps[None, :]
-        filters = tl.load(weight + taps, (output < OUTPUTS) & present[None, :], 0.0)
-        wanted = present[:, None] & (pixel < pixels)
-        source, inside = tap_source(
-            place, tap_row[:, None], tap_col[:, None], rows, cols, row_table, col_table, wanted
-        )
-        address = element(input, source_strides, group * INPUTS + channel[:, None], source)
-        columns = _read(address, inside, BYTE_SCALE, BYTE_OFFSET).to(filters.dtype)
-        total = dot(filters, columns, total, PRECISION)
+            taps = output * weight_strides[1] + _along(taps, PIXEL_AXIS)
+        filters = tl.load(weight + taps, (output < OUTPUTS) & _along(present, PIXEL_AXIS), 0.0)
+        wanted = _along(present, CHANNEL_AXIS) & (pixel < pixels)
+        tap = _along(tap_row, CHANNEL_AXIS), _along(tap_col, CHANNEL_AXIS)
+        source, inside = tap_source(place, tap[0], tap[1], rows, cols, row_table, col_table, wanted)
+        member = group * INPUTS + _along(channel, CHANNEL_AXIS)
+        columns = tl.load(element(input, source_strides, member, source), inside, 0.0)
+        filters, columns = nearest_tf32(filters, ROUND_WEIGHT), nearest_tf32(columns, ROUND_INPUT)
+        if PIXELS_FIRST:
+            total = tl.dot(columns, filters, total, input_precision=PRECISION)
+        else:
+            total = tl.dot(filters, columns, total, input_precision=PRECISION)
     out_channel = group * OUTPUTS + output
     out_place = locate(pixel, out_size[0], out_size[1])
     target = element(out, aligned(out_strides, OUT_RUN), out_channel, out_place)
@@ -158,8 +166,6 @@ def _direct_kernel(
     INPUTS: tl.constexpr,
     KH: tl.constexpr,
     KW: tl.constexpr,
-    BYTE_SCALE: tl.constexpr,
-    BYTE_OFFSET: tl.constexpr,
     SHORTCUT_SHIFT: tl.constexpr,
     ACTIVATION: tl.constexpr,
     INDEX: tl.constexpr,
@@ -187,7 +193,7 @@ def _direct_kernel(
                 place, tap_row, tap_col, rows, cols, row_table, col_table, pixel < pixels
             )
             address = element(input, source_strides, group * INPUTS + member, source)
-            values = _read(address, inside & (channel < CHANNELS), BYTE_SCALE, BYTE_OFFSET)
+            values = tl.load(address, inside & (channel < CHANNELS), 0.0)
             factor = tl.load(line_weights + tap_col * weight_strides[4], channel < CHANNELS, 0.0)
             total += factor.to(total.dtype) * values.to(total.dtype)
     out_place = locate(pixel, out_size[0], out_size[1])
@@ -211,12 +217,13 @@ def _direct_kernel(
 class _Plan(NamedTuple):
     launch: Launch
     repacking: conv_tiles.Repacking
+    tf32: bool
 
     def run(self, out: Tensor, input: Tensor, weight: Tensor, *others: Tensor | None) -> None:
         if self.repacking.input:
-            input = repack(input, self.repacking.multiple)
+            input = repack(input, self.repacking.multiple, self.tf32)
         if self.repacking.weight:
-            weight = repack(weight, self.repacking.multiple)
+            weight = repack(weight, self.repacking.multiple, self.tf32)
         self.launch(out, input, weight, *others)
 
 
@@ -233,13 +240,12 @@ def _plan(
     precision: str,
     shortcut: Layout | None = None,
     shortcut_shift: int = 0,
-    byte_affine: tuple[float, float] | None = None,
 ) -> _Plan:
     groups, outputs, _, tap_rows, tap_cols = weight.shape
     pixels = out.shape[0] * out.shape[2] * out.shape[3]
     target = out.as_one_row() or out
-    repacking = conv_tiles.Repacking()
-    if is_depthwise(weight, rows, dtype) and not (has_tables or byte_affine):
+    repacking, tf32 = conv_tiles.Repacking(), (dtype, precision) == (torch.float32, "tf32")
+    if is_depthwise(weight, rows, dtype) and not has_tables:
         kernel, target = depthwise_kernel, out
         own = depthwise_arguments(out, input, weight, rows, cols, dtype)
     elif conv_tiles.uses_dot(weight, dtype):
@@ -250,19 +256,23 @@ def _plan(
             if long_input and target.shape[2] == 1 and long_input.run(3) == ALIGNMENT:
                 out, input, along_pixels = target, long_input, True
         may_pad = precision != "ieee" and not has_tables
-        if not byte_affine:
-            repacking = conv_tiles.repacking(input, weight, pixels, dtype, along_pixels, may_pad)
+        repacking = conv_tiles.repacking(input, weight, pixels, dtype, along_pixels, may_pad)
         input = repacked(input, repacking.multiple) if repacking.input else input
         weight = repacked(weight, repacking.multiple) if repacking.weight else weight
         vectors = all(conv_tiles.loads_vectors(input, weight, dtype, along_pixels))
         kernel = _gemm_kernel
         own = conv_tiles.dot_tiling(weight, target, dtype, precision, vectors and not has_tables)
+        if tf32 and own["PIXELS_FIRST"]:
+            # Hopper reads a second operand only from shared memory, where it cannot be rounded.
+            repacking = repacking._replace(weight=True)
+            weight = repacked(weight, repacking.multiple)
+        own["ROUND_INPUT"] = tf32 and not repacking.input
+        own["ROUND_WEIGHT"] = tf32 and not repacking.weight
         own["CHANNELS_INNER"] = input.channels_inner
         own["DENSE_WEIGHT"] = conv_tiles.is_dense(weight, input.channels_inner)
     else:
         kernel, own = _direct_kernel, direct_tiling(groups * outputs, pixels, input)
     size = size_type(input, out)
-    byte_scale, byte_offset = byte_affine or (1.0, 0.0)
     common: dict[str, Any] = window_arguments(input, out, rows, cols, size) | {
         "out_size": (target.shape[2], size(target.shape[3])),
         "out_strides": target.image_strides,
@@ -274,8 +284,6 @@ def _plan(
         "INPUTS": weight.shape[2],
         "KH": tap_rows,
         "KW": tap_cols,
-        "BYTE_SCALE": byte_scale,
-        "BYTE_OFFSET": byte_offset,
         "SHORTCUT_SHIFT": shortcut_shift,
         "ACTIVATION": activation,
         "INDEX": index_type(out, input, weight, shortcut or out),
@@ -283,7 +291,7 @@ def _plan(
         "OUT_RUN": math.gcd(target.channel_run, (shortcut or target).channel_run),
     }
     taken = {name: common[name] for name in kernel.arg_names if name in common}
-    return _Plan(Launch(kernel, **taken | own), repacking)
+    return _Plan(Launch(kernel, **taken | own), repacking, tf32)
 
 
 def conv2d(
@@ -297,12 +305,10 @@ def conv2d(
     *,
     precise: bool = False,
     shortcut: Shortcut | None = None,
-    byte_affine: tuple[float, float] = (1.0, 0.0),
 ) -> None:
     """[B,G*I,H,W] and [G,O,I,KH,KW] -> `out` [B,G*O,OH,OW]. Only `bias` must be contiguous.
 
-    `precise` rules out TF32, whatever torch's setting. `shortcut` must cover `out`. A uint8 `input`
-    is multiplied and offset by `byte_affine` before it is padded. Products have `weight`'s dtype.
+    `precise` rules out TF32, whatever torch's setting. `shortcut` must cover `out`.
     """
     added, shift = shortcut or (None, 0)
     plan = _plan(
@@ -317,7 +323,6 @@ def conv2d(
         conv_tiles.dot_precision(weight.dtype, precise),
         None if added is None else Layout.of(added),
         shift,
-        byte_affine if input.dtype == torch.uint8 else None,
     )
     plan.run(out, input, weight, bias, added, rows[3], cols[3])
 

@@ -19,10 +19,10 @@ from facedet_fast.kernels.taps import (
     Steps,
     accumulator,
     direct_tile,
-    dot,
     element,
     index_type,
     locate,
+    nearest_tf32,
     split_depth,
     tap_source,
     window_arguments,
@@ -92,7 +92,9 @@ def _weight_grad_kernel(
         if PRECISION is None:
             total += gradients.to(total.dtype) * columns.to(total.dtype)
         else:
-            total = dot(gradients, tl.trans(columns), total, PRECISION)
+            gradients = nearest_tf32(gradients, PRECISION == "tf32")
+            columns = nearest_tf32(tl.trans(columns), PRECISION == "tf32")
+            total = tl.dot(gradients, columns, total, input_precision=PRECISION)
     if PRECISION is None:
         total = tl.sum(total, 1, keep_dims=True)
 

@@ -19,6 +19,7 @@ class Tile(NamedTuple):
     warps: int
     stages: int
     depth_bytes: int = 128
+    pixels_first: bool = False
 
     def programs(self, groups: int, outputs: int, pixels: int) -> int:
         return groups * divide_up(outputs, self.channels) * divide_up(pixels, self.pixels)
@@ -123,9 +124,9 @@ def _is_large(weight: Layout, pixels: int) -> bool:
 
 
 def tuned_tile(layer: str, tiles: tuple[Tile, ...]) -> Tile | None:
-    """The one of `tiles` that was fastest for such a layer on this card, if they were timed."""
+    """The fastest for such a layer on such a card, if `tiles` and others were timed there."""
     winner = tuned.winners()["tiles"].get(layer)
-    return next((tile for tile in tiles if list(tile) == winner), None)
+    return winner and Tile(*winner)
 
 
 def choose_tile(tiles: tuple[Tile, ...], groups: int, outputs: int, pixels: int) -> Tile:
@@ -152,7 +153,8 @@ def dot_tiling(
     if not (_is_vector(channel_run, dtype) or target.run(3) == ALIGNMENT):
         # Storing 64 results a thread one by one spills their addresses.
         tiles = tuple(tile for tile in tiles if tile.pixels <= 64)
-    kind = f"{dtype} {precision} {'channels-last' if target.channels_inner else 'planar'}"
+    kind = f"{dtype} {'channels-last' if target.channels_inner else 'planar'}"
+    kind += " vectors" if wide else f" {precision} scalars"
     layer = f"{kind}, weight {list(weight.shape)}, under 2^{pixels.bit_length()} pixels"
     tile = tuned_tile(layer, tiles) or choose_tile(tiles, groups, outputs, pixels)
     return {
@@ -160,6 +162,7 @@ def dot_tiling(
         "BLOCK_CHANNELS": tile.channels,
         "BLOCK_PIXELS": tile.pixels,
         "BLOCK_DEPTH": power_of_two(_depth(weight), 16, tile.depth_bytes // dtype.itemsize),
+        "PIXELS_FIRST": tile.pixels_first,
         "PRECISION": precision,
         "num_warps": tile.warps,
         "num_stages": tile.stages,

@@ -8,7 +8,14 @@ import triton.language as tl
 from torch import Tensor
 
 from facedet_fast.kernels.launch import Launch, divide_up, power_of_two
-from facedet_fast.kernels.taps import Layout, element, index_type, locate, tile_of_program
+from facedet_fast.kernels.taps import (
+    Layout,
+    element,
+    index_type,
+    locate,
+    nearest_tf32,
+    tile_of_program,
+)
 
 ELEMENTS = 4096
 
@@ -23,6 +30,7 @@ def _repack_kernel(
     height: tl.tensor,
     width: tl.tensor,
     MULTIPLE: tl.constexpr,
+    TF32: tl.constexpr,
     EVENLY_SPACED: tl.constexpr,
     INDEX: tl.constexpr,
     BLOCK_CHANNELS: tl.constexpr,
@@ -32,12 +40,12 @@ def _repack_kernel(
     channel, pixel = tile_of_program(tl.program_id(0), padded, BLOCK_CHANNELS, BLOCK_PIXELS, INDEX)
     place = (0, 0, pixel) if EVENLY_SPACED else locate(pixel, height, width)
     present = (channel < channels) & (pixel < pixels)
-    values = tl.load(element(input, strides, channel, place), present, 0.0)
+    values = nearest_tf32(tl.load(element(input, strides, channel, place), present, 0.0), TF32)
     tl.store(out + (pixel * padded + channel), values, (channel < padded) & (pixel < pixels))
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(layout: Layout, multiple: int) -> tuple[Launch, int]:
+def _plan(layout: Layout, multiple: int, tf32: bool) -> tuple[Launch, int]:
     """The launch, and the length of its result."""
     layout = layout.as_one_row() or layout
     images, channels, height, width = layout.shape
@@ -54,6 +62,7 @@ def _plan(layout: Layout, multiple: int) -> tuple[Launch, int]:
         height=height,
         width=width,
         MULTIPLE=multiple,
+        TF32=tf32,
         EVENLY_SPACED=height == 1 and layout.strides[0] == width * layout.strides[3],
         INDEX=index_type(layout, result),
         BLOCK_CHANNELS=down,
@@ -62,10 +71,13 @@ def _plan(layout: Layout, multiple: int) -> tuple[Launch, int]:
     return launch, pixels * padded
 
 
-def repack(tensor: Tensor, multiple: int) -> Tensor:
-    """The elements of [...,C,H,W] in a flat buffer, laid out as `repacked` says."""
+def repack(tensor: Tensor, multiple: int, tf32: bool) -> Tensor:
+    """The elements of [...,C,H,W] in a flat buffer, laid out as `repacked` says.
+
+    `tf32` rounds them to it, which spares the convolution doing so each time it reads them.
+    """
     images = tensor.flatten(0, -4)
-    launch, length = _plan(Layout.of(images), multiple)
+    launch, length = _plan(Layout.of(images), multiple, tf32)
     out = images.new_empty(length)
     launch(out, images)
     return out

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.language.target_info import cuda_capability_geq
 
 from facedet_fast.kernels.launch import INTERPRETED, AnySize, divide_up
 
@@ -115,6 +116,20 @@ def direct_tiling(channels: int, pixels: int, layout: Layout) -> dict[str, Any]:
 
 
 @triton.jit
+def span_of_program(
+    program: tl.tensor,
+    channels: tl.tensor,
+    BLOCK_CHANNELS: tl.constexpr,
+    BLOCK_PIXELS: tl.constexpr,
+    INDEX: tl.constexpr,
+) -> tl.tuple:
+    """Channels [C] and pixels [P]. Neighbouring programs share pixels, and so cached input."""
+    blocks = (channels + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
+    channel = (program % blocks).to(INDEX) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
+    return channel, (program // blocks).to(INDEX) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
+
+
+@triton.jit
 def tile_of_program(
     program: tl.tensor,
     channels: tl.tensor,
@@ -122,10 +137,8 @@ def tile_of_program(
     BLOCK_PIXELS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> tl.tuple:
-    """Channels [C,1] and pixels [1,P]. Neighbouring programs share pixels, and so cached input."""
-    blocks = (channels + BLOCK_CHANNELS - 1) // BLOCK_CHANNELS
-    channel = (program % blocks).to(INDEX) * BLOCK_CHANNELS + tl.arange(0, BLOCK_CHANNELS)
-    pixel = (program // blocks).to(INDEX) * BLOCK_PIXELS + tl.arange(0, BLOCK_PIXELS)
+    """`span_of_program` as [C,1] and [1,P]."""
+    channel, pixel = span_of_program(program, channels, BLOCK_CHANNELS, BLOCK_PIXELS, INDEX)
     return channel[:, None], pixel[None, :]
 
 
@@ -200,16 +213,14 @@ def split_depth(
 
 
 @triton.jit
-def _nearest_tf32(x: tl.tensor) -> tl.tensor:
-    return tl.inline_asm_elementwise("cvt.rna.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, True, 1)
-
-
-@triton.jit
-def dot(a: tl.tensor, b: tl.tensor, total: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
-    """Tensor cores truncate float32 to TF32, which would shrink every sum. This rounds first."""
-    if PRECISION == "tf32" and a.dtype == tl.float32 and _HAS_TF32:
-        a, b = _nearest_tf32(a), _nearest_tf32(b)
-    return tl.dot(a, b, total, input_precision=PRECISION)
+def nearest_tf32(x: tl.tensor, WANTED: tl.constexpr) -> tl.tensor:
+    """Tensor cores truncate float32 to TF32, which would shrink every sum. This rounds it."""
+    if WANTED and x.dtype == tl.float32 and _HAS_TF32:
+        # Hopper's form is one machine instruction. The older one is three, even there.
+        HOPPER: tl.constexpr = cuda_capability_geq(9, 0)
+        CODE: tl.constexpr = "cvt.rn.tf32.f32 $0, $1;" if HOPPER else "cvt.rna.tf32.f32 $0, $1;"
+        x = tl.inline_asm_elementwise(CODE, "=r,r", [x], tl.float32, True, 1)
+    return x
 
 
 @triton.jit

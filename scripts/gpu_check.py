@@ -160,18 +160,20 @@ def run_timed(
             return steps, [record for record in records if "us" in record]
 
 
-def with_winners(tuned: Record, card: str, timings: list[Record]) -> Record:
-    """`tuned`, with the fastest implementation of each case entered for `card`."""
+def with_winners(known: Record, architecture: str, timings: list[Record]) -> Record:
+    """`known`, with the fastest implementation of each case entered for `architecture`."""
     tables: Record = {}
     for timing in sorted(timings, key=lambda timing: -timing["us"]):
         tables.setdefault(timing["tunes"], {})[timing["case"]] = timing["implementation"]
-    return tuned | {card: tables}
+    return known | {architecture: tables}
 
 
 def save(record: Record, path: Path) -> None:
     """As JSON, with each tile on one line."""
     text = json.dumps(record, indent=1, sort_keys=True)
-    path.write_text(re.sub(r"\[[\d\s,]+\]", lambda row: str(json.loads(row[0])), text) + "\n")
+    path.write_text(
+        re.sub(r"\[[\w\s,]+\]", lambda row: json.dumps(json.loads(row[0])), text) + "\n"
+    )
 
 
 def compare(timings: list[Record]) -> list[Record]:
@@ -254,10 +256,11 @@ def main() -> int:
         if stage == "benchmarks":
             rows = compare(timings)
             continue
-        tuned = with_winners(json.loads(TUNED.read_text()), card, timings)
-        save(tuned, output / TUNED.name)
+        architecture = "none" if dry_run else "sm_{}{}".format(*torch.cuda.get_device_capability())
+        winners = with_winners(json.loads(TUNED.read_text()), architecture, timings)
+        save(winners, output / TUNED.name)
         if not dry_run:
-            save(tuned, TUNED)
+            save(winners, TUNED)
 
     results = {
         "card": card,

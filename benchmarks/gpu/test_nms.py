@@ -13,16 +13,15 @@ SIZES = (100, 1000, 12_005, 100_000)
 IMAGES, MAX_OUTPUT = 32, 100
 
 
-@pytest.fixture(params=["torchvision", "triton", "cuda"])
-def implementation(request, need_backend):
-    need_backend(request.param)
+@pytest.fixture(params=["torchvision", "ours"])
+def implementation(request):
     return request.param
 
 
 def choose(implementation, peer, ours, target):
     if implementation == "torchvision":
         return peer, None
-    return functools.partial(ours, backend=implementation), {"torchvision": target}
+    return ours, {"torchvision": target}
 
 
 def check(implementation, kept, expected):
@@ -76,11 +75,11 @@ def test_padded_nms(measure, shrink, device, size, implementation):
     measure(f"padded_nms, {images} x {size:,}", implementation, call, targets=targets)
 
 
-@pytest.mark.parametrize("place", ["default", "ours on the CPU"])
+@pytest.mark.parametrize("place", ["ours", "ours on the CPU"])
 @pytest.mark.parametrize("layout", ["clustered", "scattered"])
 def test_large_nms_beside_the_cpu(measure, shrink, device, layout, place):
     """Each has its boxes in its own memory already, and the CPU uses all its cores."""
-    size, on_gpu = SIZES[-1], place == "default"
+    size, on_gpu = SIZES[-1], place == "ours"
     inputs = varied_detections(layout, shrink(size, 100), device if on_gpu else "cpu")
     call = in_turn(functools.partial(facedet_fast.fast_nms, iou_threshold=THRESHOLD), inputs)
     targets = {"ours on the CPU": 1} if on_gpu else None

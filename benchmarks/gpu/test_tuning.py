@@ -24,6 +24,26 @@ LAYERS = {f"large {name}": layer for name, layer in LARGE_LAYERS.items()}
 LAYERS |= {f"small {name}": layer for name, layer in SMALL_LAYERS.items()}
 REPEATS = 10
 
+# Large layers try these too. Some need Hopper's shared memory.
+CHALLENGERS = [
+    conv_tiles.Tile(*tile, pixels_first=pixels_first)
+    for pixels_first, tiles in {
+        False: [(128, 128, 4, 3), (128, 256, 8, 3), (64, 256, 4, 3), (64, 128, 4, 4, 64)],
+        True: [
+            *((256, 128, 8, 3), (128, 128, 8, 3), (128, 128, 4, 3), (128, 64, 4, 3)),
+            *((64, 256, 8, 3), (64, 128, 4, 3), (64, 128, 4, 4, 64), (64, 64, 4, 3)),
+        ],
+    }.items()
+    for tile in tiles
+]
+MOST_TILES = len(conv_tiles.VECTOR_TILES) + len(CHALLENGERS)
+
+
+def candidates(name, tiles):
+    if name.startswith("large") and tiles[0] not in conv_tiles.SCALAR_TILES:
+        tiles = [*tiles, *CHALLENGERS]
+    return [tile for tile in tiles if tile.channels < 2 * LAYERS[name].outputs] or tiles
+
 
 @pytest.fixture(autouse=True)
 def fresh_plans():
@@ -45,18 +65,24 @@ def test_nms_backend(measure, shrink, need_backend, device, size, backend):
     measure(str(size), backend, call, calls=2, tunes="nms")
 
 
-@pytest.mark.parametrize("nth", range(len(conv_tiles.VECTOR_TILES)))  # the longest list
 @pytest.mark.parametrize("memory_format", FORMATS)
 @pytest.mark.parametrize("precision", DTYPES)
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(
+    ("name", "nth"),
+    [
+        (name, nth)
+        for name, layer in LAYERS.items()
+        if layer.groups == 1  # the depthwise kernel has no tiles to choose from
+        for nth in range(MOST_TILES if name.startswith("large") else len(conv_tiles.VECTOR_TILES))
+    ],
+)
 def test_tile(measure, shrink, device, monkeypatch, name, precision, memory_format, nth):
-    if LAYERS[name].groups > 1:
-        pytest.skip("the depthwise kernel has no tiles to choose from")
     tensors, options = whole_layer(LAYERS[name], precision, memory_format, device, shrink)
     convolve = functools.partial(facedet_fast.conv2d_unfold, *tensors, **options, backend="triton")
     chosen = []
 
     def nth_tile(layer, tiles):
+        tiles = candidates(name, tiles)
         if nth >= len(tiles):
             pytest.skip("the layer has fewer tiles")
         chosen.extend([layer, tiles[nth]])

@@ -36,10 +36,16 @@ void padded_nms(uintptr_t boxes, bool double_boxes, uintptr_t scores, bool doubl
   facedet::cuda::padded_nms(call, pointer<void>(workspace), pointer<void>(stream));
 }
 
+int64_t read_count(uintptr_t count, uintptr_t stream) {
+  return facedet::cuda::read_count(pointer<int64_t>(count), pointer<void>(stream));
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_cuda, module) {
   module.def("workspace_bytes", &facedet::cuda::workspace_bytes);
+  module.def("is_usable", &facedet::cuda::is_usable);
+  module.def("read_count", &read_count, pybind11::call_guard<facedet::ReleasedGil>());
   // A launch blocks while the stream's queue is full.
   module.def("padded_nms", &padded_nms, pybind11::call_guard<facedet::ReleasedGil>());
 }

@@ -142,6 +142,12 @@ __global__ void __launch_bounds__(kChunk) resolve_chunk(NmsCall call, Workspace 
   if (start + kChunk == work.length) pad_indices(call, image, count);
 }
 
+void check(cudaError_t status) {
+  if (status != cudaSuccess) {
+    throw std::runtime_error(std::string("CUDA NMS failed: ") + cudaGetErrorString(status));
+  }
+}
+
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), dim3 grid, int threads, cudaStream_t stream,
             Arguments... arguments) {
@@ -149,11 +155,7 @@ void launch(void (*kernel)(Parameters...), dim3 grid, int threads, cudaStream_t 
   config.gridDim = grid;
   config.blockDim = dim3(threads);
   config.stream = stream;
-  const cudaError_t status = cudaLaunchKernelEx(&config, kernel, arguments...);
-  if (status != cudaSuccess) {
-    throw std::runtime_error(std::string("CUDA NMS could not launch: ") +
-                             cudaGetErrorString(status));
-  }
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
 template <class T>
@@ -186,6 +188,19 @@ size_t workspace_bytes(int images, int size) {
 void padded_nms(const NmsCall& call, void* workspace, void* stream) {
   const auto run_typed = call.double_boxes ? run<double> : run<float>;
   run_typed(call, workspace, static_cast<cudaStream_t>(stream));
+}
+
+int64_t read_count(const int64_t* count, void* stream) {
+  const auto queue = static_cast<cudaStream_t>(stream);
+  int64_t value;
+  check(cudaMemcpyAsync(&value, count, sizeof(value), cudaMemcpyDeviceToHost, queue));
+  check(cudaStreamSynchronize(queue));
+  return value;
+}
+
+bool is_usable() {
+  cudaFuncAttributes attributes;
+  return cudaFuncGetAttributes(&attributes, resolve_chunk) == cudaSuccess;
 }
 
 }  // namespace facedet::cuda

@@ -28,4 +28,10 @@ size_t workspace_bytes(int images, int size);
 // Queues the work on a stream of the current device, and does not wait for it.
 void padded_nms(const NmsCall& call, void* workspace, void* stream);
 
+// Waits for the stream, and returns the count that it left at this device address.
+int64_t read_count(const int64_t* count, void* stream);
+
+// Whether the driver is new enough for this module, which has code for the current device.
+bool is_usable();
+
 }  // namespace facedet::cuda

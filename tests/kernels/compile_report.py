@@ -87,17 +87,16 @@ def run_conv(images, inputs, outputs, side, taps, dtype, **options):
 
 
 def run_layer(images, inputs, outputs, side, taps, dtype, shift=None, sides=1):
-    """As in the detector: 3 inputs are bytes, and 5 outputs are float32."""
+    """As in the detector: 5 outputs are float32."""
     weight = meta(1, outputs, inputs, taps, taps, dtype=dtype, last=True)
     axis = (1, -(taps // 2), 1, None)
     for size in range(side, side + sides):
-        input = meta(images, inputs, size, size, dtype=U8 if inputs == 3 else dtype, last=True)
+        input = meta(images, inputs, size, size, dtype=dtype, last=True)
         out = meta(images, outputs, size, size, dtype=F32 if outputs == 5 else dtype, last=True)
         conv.conv2d(
             *(out, input, weight, meta(outputs), axis, axis, "relu"),
             precise=True,
             shortcut=None if shift is None else conv.Shortcut(out, shift),
-            byte_affine=(1 / 64, -2.0),
         )
 
 
@@ -211,11 +210,8 @@ CASES = {
     "vector 64x64, shortcut": partial(run_layer, 16, 128, 128, 20, 3, F16, 0),
     "one step, enlarged shortcut, 17 sizes": partial(run_layer, 1, 48, 32, 16, 1, F16, 1, 17),
     "one step, head, 17 sizes": partial(run_layer, 1, 32, 5, 16, 1, F16, None, 17),
-    "scalar 32x64, bytes, 17 sizes": partial(run_layer, 32, 3, 32, 64, 4, F16, None, 17),
-    "scalar 64x64, bytes": partial(run_layer, 32, 3, 64, 64, 7, F16),
-    "ieee 64x64, bytes": partial(run_layer, 32, 3, 64, 64, 7, F32),
     "ieee 64x64, enlarged shortcut": partial(run_layer, 32, 96, 96, 40, 1, F32, 1),
-    "direct bytes, shortcut": partial(run_layer, 1, 3, 4, 16, 3, F16, 1),
+    "direct, shortcut": partial(run_layer, 1, 3, 4, 16, 3, F16, 1),
     "grad dot 64": partial(run_grad, 32, 64, 64, 56, 3, F16, last=True),
     "grad dot 32, TF32": partial(run_grad, 32, 3, 32, 56, 3, F32),
     "grad dot 16": partial(run_grad, 1, 16, 16, 1, 1, BF16),

@@ -77,6 +77,9 @@ def padded_nms(request, monkeypatch, device):
         assert indices.shape == (len(scores), max_output)
         kept = [row[:count] for row, count in zip(indices.tolist(), counts.tolist(), strict=True)]
         assert indices.tolist() == [row + [-1] * (max_output - len(row)) for row in kept]
+        if launcher is nms_cuda and len(scores) == 1:
+            image = [t if t is None else t[0] for t in tensors]
+            assert [launcher.nms(*image, threshold, score_threshold, max_output).tolist()] == kept
         return kept
 
     return run

@@ -25,9 +25,11 @@ def tune(gpu_check, tmp_path, monkeypatch):
         tuned.winners.cache_clear()
         tuned._nms_backend.cache_clear()
 
-    def write(table, rows, card=None):
+    def write(table, rows, other=None):
         timings = [{"tunes": table, "case": c, "implementation": i, "us": us} for c, i, us in rows]
-        gpu_check["save"](gpu_check["with_winners"]({}, card or tuned.card(), timings), tuned.PATH)
+        gpu_check["save"](
+            gpu_check["with_winners"]({}, other or tuned.architecture(), timings), tuned.PATH
+        )
         forget()
 
     monkeypatch.setattr(tuned, "PATH", tmp_path / "tuned.json")
@@ -36,7 +38,7 @@ def tune(gpu_check, tmp_path, monkeypatch):
     forget()
 
 
-def test_the_fastest_tile_is_used_on_its_own_card(tune, monkeypatch):
+def test_the_fastest_tile_is_used_on_its_own_architecture(tune, monkeypatch):
     def chosen():
         weight, out = torch.empty(1, 64, 64, 3, 3), torch.empty(1, 64, 16, 16)
         tiling = conv_tiles.dot_tiling(Layout.of(weight), Layout.of(out), out.dtype, "tf32", True)
@@ -50,19 +52,14 @@ def test_the_fastest_tile_is_used_on_its_own_card(tune, monkeypatch):
     rows = [(layers[0], fast, 1), (layers[0], slow, 2)]
     tune("tiles", rows)
     assert chosen() == fast[:2] != by_rule
-    tune("tiles", rows, "another card")
-    assert chosen() == by_rule
-    tune("tiles", [(layers[0], (1, 2, 3, 4, 5), 1)])
+    tune("tiles", rows, "sm_1")
     assert chosen() == by_rule
 
 
-@pytest.mark.parametrize("built", [False, True])
-def test_nms_takes_the_winner_at_the_nearest_count(tune, monkeypatch, built):
-    monkeypatch.setattr(tuned, "find_spec", lambda name: built)
-    assert tuned.nms_backend(100) == "triton"
+def test_nms_takes_the_winner_at_the_nearest_count(tune):
+    assert [tuned.nms_backend(count) for count in (5000, 10**6)] == ["cuda", "triton"]
     tune("nms", [("100", "cuda", 1), ("100", "triton", 2), ("9000", "triton", 5)])
-    small = "cuda" if built else "triton"
-    assert [tuned.nms_backend(count) for count in (1, 300, 5000)] == [small, small, "triton"]
+    assert [tuned.nms_backend(count) for count in (1, 300, 5000)] == ["cuda", "cuda", "triton"]
 
 
 def test_timing_goes_on_after_a_crash(gpu_check, tmp_path, monkeypatch):

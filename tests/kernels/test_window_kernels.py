@@ -193,16 +193,15 @@ def test_nan_reaches_only_its_windows_and_its_group(layer):
 
 @every_layer
 @pytest.mark.parametrize(("shift", "arrange"), [(0, torch.clone), (1, channels_inner)])
-def test_conv_of_bytes_with_a_shortcut(layer, shift, arrange):
+def test_conv_with_a_shortcut(layer, shift, arrange):
     groups, outputs, inputs = layer
-    input = arrange(whole(2, groups * inputs, 5, 3) + 252).byte()
+    input = arrange(whole(2, groups * inputs, 5, 3)).half()
     weight = whole(groups, outputs, inputs, 3, 2).half()
     added = arrange(whole(2, groups * outputs, 6 >> shift, 4 >> shift).half())
     out = arrange(poisoned(2, groups * outputs, 5, 3))
-    options = {"shortcut": conv.Shortcut(added, shift), "byte_affine": (0.5, -126.0)}
-    conv.conv2d(out, input, weight, None, SAME, SAME, "relu", **options)
+    conv.conv2d(out, input, weight, None, SAME, SAME, "relu", shortcut=conv.Shortcut(added, shift))
     enlarged = F.interpolate(added.double(), scale_factor=2**shift)[..., :5, :3]
-    expected = convolve(input / 2 - 126, weight, (5, 3), SAME, SAME) + enlarged
+    expected = convolve(input, weight, (5, 3), SAME, SAME) + enlarged
     assert torch.equal(out.double(), expected.relu())
 
 
@@ -237,15 +236,20 @@ def test_float32_without_tf32_keeps_every_bit(monkeypatch):
     assert torch.equal(out, input)
 
 
-def test_tf32_rounds_to_nearest(compiled, monkeypatch):
-    """Truncation would shrink these sums of positive products by 7e-4."""
+@pytest.mark.parametrize("pixels_first", [False, True])
+@pytest.mark.parametrize("arrange", [torch.clone, channels_inner])
+def test_tf32_rounds_to_nearest(compiled, monkeypatch, arrange, pixels_first):
+    """Truncation would shrink these sums of positive products by 7e-4. Copies round on the way."""
+    tile = conv_tiles.Tile(32, 64, 4, 3, pixels_first=pixels_first)
+    monkeypatch.setattr(conv_tiles, "choose_tile", lambda *_: tile)
+    monkeypatch.setattr(conv_tiles, "LARGE", 0)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    input, weight = channels_inner(torch.rand(1, 32, 8, 8)), torch.rand(1, 32, 32, 1, 1)
+    input, weight = arrange(torch.rand(1, 32, 9, 9)), torch.rand(1, 32, 32, 1, 1)
     grad, out, weight_grad = torch.rand_like(input), input.clone(), weight.clone()
     conv.conv2d(out, input, weight, None, PLAIN, PLAIN, None)
     conv_grad.conv2d_weight_grad(weight_grad, input, grad, PLAIN, PLAIN)
     for ours, exact in [
-        (out, convolve(input, weight, (8, 8), PLAIN, PLAIN)),
+        (out, convolve(input, weight, (9, 9), PLAIN, PLAIN)),
         (weight_grad.view(32, 32), torch.einsum("boyx,biyx->oi", grad.double(), input.double())),
     ]:
         error = ours / exact - 1

@@ -23,11 +23,11 @@ def merge_boxes(
     scores = cast(scores, working_dtype(scores))
     if backend == "reference":
         return run_reference("merge_boxes", boxes, scores, iou_threshold, idxs, metric, method)
-    backend = choose_backend("merge_boxes", boxes, backend)
+    on_cpu = choose_backend("merge_boxes", boxes, backend) == "cpu"
     if boxes.shape[0] == 0:
         return empty(boxes, (0, 4)), empty(boxes, (0,), "int64"), empty(boxes, (0,), "int64")
     boxes, idxs = contiguous(boxes), None if idxs is None else contiguous(idxs)
-    if backend == "cpu":
+    if on_cpu:
         buffers = as_buffer(boxes), as_buffer(scores), as_buffer(idxs)
         options = iou_threshold, METRICS.index(metric), method == "weighted"
         merged, leaders, groups = _core.merge_boxes(*buffers, *options)

@@ -33,6 +33,9 @@ def nms(
     metric: str = "iou",
 ) -> Array:
     room = boxes.shape[0] if max_output is None else min(max_output, boxes.shape[0])
+    if room and _takes_cuda(boxes, scores, backend, metric):
+        arrays, floor = _as_kernels_take(boxes, scores, idxs, score_threshold)
+        return kernel_module("nms", "cuda").nms(*arrays, iou_threshold, floor, room)
     batch = boxes[None], scores[None], None if idxs is None else idxs[None]
     options = iou_threshold, score_threshold, room, backend, metric, True
     indices, counts = _suppress(*batch, *options)
@@ -68,6 +71,26 @@ def check_count(count: int) -> None:
         raise ValueError(f"boxes holds {count:,} boxes, more than the limit of {_core.MAX_BOXES:,}")
 
 
+def _takes_cuda(boxes: Array, scores: Array, backend: str | None, metric: str) -> bool:
+    """Whether the call goes to the CUDA module, which knows only IoU of upright boxes."""
+    if not getattr(boxes, "is_cuda", False) or metric != "iou" or boxes.shape[-1] != 4:
+        return False
+    if backend is None:
+        return kernel_module("nms", "cuda").is_preferred(scores)
+    return backend == "cuda"
+
+
+def _as_kernels_take(
+    boxes: Array, scores: Array, idxs: Array | None, score_threshold: float | None
+) -> tuple[tuple[Array, Array, Array | None], float | None]:
+    check_count(scores.shape[-1])
+    if score_threshold is not None:
+        # As `scores > score_threshold` does, so that a score of 0.3 is not above 0.3.
+        score_threshold = rounded_like(scores, score_threshold)
+    scores = contiguous(cast(scores, working_dtype(scores)))
+    return (contiguous(boxes), scores, None if idxs is None else contiguous(idxs)), score_threshold
+
+
 def _suppress(
     boxes: Array,
     scores: Array,
@@ -81,25 +104,20 @@ def _suppress(
 ) -> tuple[Array, Array]:
     """The padded indices and the counts. The CPU's are NumPy arrays, which are quicker to cut."""
     images, count = scores.shape
-    check_count(count)
-    if score_threshold is not None:
-        # As `scores > score_threshold` does, so that a score of 0.3 is not above 0.3.
-        score_threshold = rounded_like(scores, score_threshold)
-    scores = cast(scores, working_dtype(scores))
+    arrays, score_threshold = _as_kernels_take(boxes, scores, idxs, score_threshold)
     if backend == "reference":
         options = {"max_output": max_output, "score_threshold": score_threshold, "metric": metric}
-        return run_reference("padded_nms", boxes, scores, iou_threshold, idxs, **options)
-    backend = choose_backend("nms", boxes, backend, gpu_backends=("triton", "cuda"))
+        return run_reference("padded_nms", *arrays[:2], iou_threshold, idxs, **options)
+    chosen = choose_backend("nms", boxes, backend, gpu_backends=("triton", "cuda"))
     if images == 0 or count == 0 or max_output == 0:
         indices = empty(boxes, (images, max_output), "int64")
         counts = empty(boxes, (images,), "int64")
         indices[...], counts[...] = -1, 0
         return indices, counts
-    arrays = contiguous(boxes), contiguous(scores), None if idxs is None else contiguous(idxs)
     thresholds = iou_threshold, score_threshold
-    if backend == "cuda" and metric == "iou" and boxes.shape[-1] == 4:  # all that it knows
-        return kernel_module("nms", backend).padded_nms(*arrays, *thresholds, max_output)
-    if backend != "cpu":
+    if _takes_cuda(boxes, scores, backend, metric):
+        return kernel_module("nms", "cuda").padded_nms(*arrays, *thresholds, max_output)
+    if chosen != "cpu":
         return kernel_module("nms").padded_nms(*arrays, *thresholds, max_output, metric, may_wait)
     indices, counts = np.empty((images, max_output), np.int64), np.empty(images, np.int64)
     buffers = as_buffer(arrays[0]), as_buffer(arrays[1]), as_buffer(arrays[2])
