@@ -46,7 +46,7 @@ def wait():
 def gpu_microseconds(function, calls):
     """The GPU's own time for a call: they queue while it is kept busy, unless they wait for it."""
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    torch.cuda._sleep(4_000_000)  # cycles
+    torch.cuda._sleep(2_000_000)  # cycles
     start.record()
     for _ in range(calls):
         function()
@@ -95,7 +95,10 @@ def measure(benchmark):
         benchmark.pedantic(finish_calls, rounds=rounds, warmup_rounds=0 if DRY_RUN else 3)
         if JOURNAL:
             times = {"us": 1e6 * benchmark.stats["median"] / calls}
-            times["gpu_us"] = times["us"] if DRY_RUN else gpu_microseconds(function, calls)
+            alone = (gpu_microseconds(function, calls) for _ in range(3))
+            times["gpu_us"] = times["us"] if DRY_RUN else min(alone)
+            if tunes == "tiles":  # the host's time would hide the differences in a small layer
+                times["us"] = times["gpu_us"]
             note(case=case, implementation=implementation, targets=targets, tunes=tunes, **times)
 
     return run

@@ -17,12 +17,10 @@ from benchmarks.gpu.inputs import (
     whole_layer,
 )
 from facedet_fast.kernels import conv, conv_tiles
-from facedet_fast.kernels.graph import capture
 from facedet_fast.ops import plan_cache
 
 LAYERS = {f"large {name}": layer for name, layer in LARGE_LAYERS.items()}
 LAYERS |= {f"small {name}": layer for name, layer in SMALL_LAYERS.items()}
-REPEATS = 10
 
 # Large layers try these too. Some need Hopper's shared memory.
 CHALLENGERS = [
@@ -96,12 +94,6 @@ def test_tile(measure, shrink, device, monkeypatch, name, precision, memory_form
     )
     assert torch.equal(result[-1:].cpu(), expected)
 
-    def repeat():
-        for _ in range(REPEATS):
-            convolve()
-
     for tensor in tensors:
         tensor.normal_()
-    # In a graph, or the host's time would hide the differences between a small layer's tiles.
-    call = capture(repeat, torch.device(device)) if device == "cuda" else convolve
-    measure(*chosen, call, rounds=5, tunes="tiles")
+    measure(*chosen, convolve, calls=10, rounds=1, tunes="tiles")
