@@ -143,11 +143,16 @@ class Detector:
         Raises:
             OSError, TypeError, ValueError: an image cannot be read, or is too large.
         """
-        if isinstance(image, (list, tuple)):
-            return self._detect_all(image, bgr)
-        runner = self._runner()
+        runner, is_list = self._runner(), isinstance(image, (list, tuple))
+        if self.orientations == "upright" and hasattr(runner, "search_tensors"):
+            step_for = partial(self._checked_step, self.reduction)
+            images = image if is_list else [image]
+            if found := runner.search_tensors(images, bgr, step_for, self.threshold):
+                return found if is_list else found[0]
+        if is_list:
+            return self._detect_all(runner, image, bgr)
         views, search = self._start(runner, bgr, image)
-        return _as_given([(self._faces_of(list(runner.finish(views)), search), search.device)])[0]
+        return self._faces_of(list(runner.finish(views)), search)
 
     def stream(
         self, images: Iterable[ImageSource], *, bgr: bool = False
@@ -180,13 +185,13 @@ class Detector:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_runners": {}}  # they are packed for this machine
 
-    def _detect_all(self, images: Sequence[ImageSource], bgr: bool) -> list[Detections]:
-        runner = self._runner()
+    def _detect_all(
+        self, runner: Runner, images: Sequence[ImageSource], bgr: bool
+    ) -> list[Detections]:
         is_batched = self.device.startswith("cuda") and self.orientations == "upright"
         no_work = is_batched and all(map(_is_dense_bytes, images))
         each = map if no_work or any(map(_is_on_gpu, images)) else map_in_order
-        started = each(partial(self._start, runner, bgr), unshared(images))
-        return _as_given(list(self._finish(runner, started)))
+        return list(self._finish(runner, each(partial(self._start, runner, bgr), unshared(images))))
 
     def _stream(
         self, images: Iterator[ImageSource], bgr: bool
@@ -202,8 +207,7 @@ class Detector:
 
         with closing(map_while_reading(lambda task: task(), map(task_for, images))) as started:
             sound = UntilError(started)  # a runner that batches would drop the images that it holds
-            for found in self._finish(runner, sound):
-                yield from _as_given([found])
+            yield from self._finish(runner, sound)
             sound.raise_error()
 
     def _start(
@@ -229,7 +233,7 @@ class Detector:
 
     def _finish(
         self, runner: Runner, started: Iterable[tuple[list[Any], _Search]]
-    ) -> Iterator[tuple[Detections, torch.device | None]]:
+    ) -> Iterator[Detections]:
         searches: deque[tuple[int, _Search]] = deque()
 
         def all_views() -> Iterator[Any]:
@@ -240,12 +244,17 @@ class Detector:
         found = iter(runner.finish(all_views()))
         for first in found:
             count, search = searches.popleft()
-            yield self._faces_of([first, *islice(found, count - 1)], search), search.device
+            yield self._faces_of([first, *islice(found, count - 1)], search)
 
     def _faces_of(self, views: list[Detections], search: _Search) -> Detections:
-        size, placement, _ = search
+        size, placement, device = search
         faces = views[0] if size is None else merge_turns(views, *size, self.threshold)
-        return faces if placement is None else at_full_size(faces, placement)
+        faces = faces if placement is None else at_full_size(faces, placement)
+        if device is None:
+            return faces
+        from facedet_fast.detector.devices import as_tensors
+
+        return as_tensors(faces, device)
 
     def _checked_step(self, step: float, height: int, width: int) -> float:
         if height * width > MAX_PIXELS * step * step:
@@ -298,16 +307,3 @@ def _is_on_gpu(image: ImageSource) -> bool:
 def _is_dense_bytes(image: ImageSource) -> bool:
     """A GPU takes such an array as it lies, so to start threads for it would only cost time."""
     return isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.flags.c_contiguous
-
-
-def _as_given(found: list[tuple[Detections, torch.device | None]]) -> list[Detections]:
-    """Return the faces of each tensor as tensors on its device."""
-    results = [faces for faces, _ in found]
-    for device in {device for _, device in found if device is not None}:
-        from facedet_fast.detector.devices import as_tensors
-
-        members = [nth for nth, (_, own) in enumerate(found) if own == device]
-        moved = as_tensors([results[nth] for nth in members], device)
-        for nth, faces in zip(members, moved, strict=True):
-            results[nth] = faces
-    return results

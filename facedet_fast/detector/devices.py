@@ -1,7 +1,5 @@
 """The devices that a network can run on, and that its results go to."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
@@ -23,15 +21,10 @@ def checked_device(name: str | torch.device) -> torch.device:
     return device
 
 
-def as_tensors(found: Sequence[Detections], device: torch.device) -> list[Detections]:
-    """Return one model's float32 faces as tensors. All go in one copy, which nothing waits for."""
-    fields = zip(*[vars(faces).values() for faces in found], strict=True)
-    joined = [np.concatenate(arrays) for arrays in fields if arrays[0] is not None]
-    flat = torch.from_numpy(np.concatenate(joined, axis=None))
+def as_tensors(faces: Detections, device: torch.device) -> Detections:
+    """Return float32 arrays as tensors. All go in one copy, which the host does not wait for."""
+    arrays = [array for array in vars(faces).values() if array is not None]
+    flat = torch.from_numpy(np.concatenate(arrays, axis=None))
     moved = flat.to(device, non_blocking=device.type == "cuda")
-    parts = moved.split_with_sizes([array.size for array in joined])
-    tensors = [part.view(array.shape) for part, array in zip(parts, joined, strict=True)]
-    if len(found) == 1:
-        return [Detections(*tensors)]
-    counts = [len(faces) for faces in found]
-    return list(map(Detections, *[tensor.split_with_sizes(counts) for tensor in tensors]))
+    parts = moved.split_with_sizes([array.size for array in arrays])
+    return Detections(*[part.view(array.shape) for part, array in zip(parts, arrays, strict=True)])

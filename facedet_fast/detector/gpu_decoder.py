@@ -1,7 +1,6 @@
 """Threshold, decoding, NMS and the vote on a GPU, for one shape of batch."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
@@ -74,20 +73,14 @@ class GpuDecoder:
         for launch in self._launches:
             launch()
 
-    def read(self) -> list[Detections]:
-        """Return each image's faces, in memory of their own."""
+    def read(self) -> tuple[Detections, list[int]]:
+        """Return the faces of one image after another, in memory of their own, and their counts."""
         counts, rows = self._tallies.tolist(), self._rows
         if min(counts) < 0:
             counts, rows = self._decode_crowd()
         rows = rows[: sum(counts)]
-        every = self._names.detections(rows[:, :4].copy(), rows[:, 4].copy(), rows[:, 5:].copy())
-        if len(counts) == 1:
-            return [every]
-        arrays = vars(every).values()
-        return [
-            Detections(*[None if array is None else array[start:end] for array in arrays])
-            for start, end in pairwise(accumulate(counts, initial=0))
-        ]
+        columns = rows[:, :4], rows[:, 4], rows[:, head.BASIC_CHANNELS :]
+        return self._names.detections(*[part.copy() for part in columns]), counts
 
     def _decode_crowd(self) -> tuple[list[int], np.ndarray]:
         found = self._found

@@ -4,6 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from facedet_fast import _core
 from facedet_fast.detections import Detections
+from facedet_fast.detector.devices import as_tensors
 from facedet_fast.detector.gpu_decoder import GpuDecoder
 from facedet_fast.detector.head import Decoder
 from facedet_fast.detector.model import SingleStageModel
@@ -66,7 +68,7 @@ class GpuRunner:
         if device.type == "cuda" and device.index is None:  # each thread has its own current one
             device = torch.device("cuda", torch.cuda.current_device())
         self.precision = "float32" if precision == "float32" else "float16"
-        self._model, self._device = model, device
+        self._model, self._device, self._type = model, device, device.type
         self.network = GpuNetwork(
             fold(model.graph, tensors), getattr(torch, self.precision), device
         )
@@ -79,11 +81,10 @@ class GpuRunner:
     ) -> Prepared:
         """Find the image's bytes, and move none that can go as they lie."""
         pixels: np.ndarray | Tensor
-        if is_tensor(image) and image.dtype == torch.uint8 and self._can_reach(image):
+        if is_tensor(image) and image.dtype == torch.uint8 and image.device.type == self._type:
             height, width = _checked_sides(image.shape)
-            pixels = image if image.ndim == 3 else image[None]
-            planar, on_host = pixels.is_contiguous(), False
-            pixels = pixels if planar else pixels.permute(1, 2, 0)
+            pixels, planar = _as_stored(image.to(self._device))
+            on_host = False
         else:
             pixels, bgr = _dense(load_pixels(image, bgr=bgr))
             (height, width, _), planar, on_host = pixels.shape, False, True
@@ -97,20 +98,38 @@ class GpuRunner:
                 alike[kind].append(nth)
             found: dict[int, Detections] = {}
             for kind, members in alike.items():
-                faces = self._search(kind, [held[nth][1] for nth in members])
+                faces = _by_image(*self._search(kind, [held[nth][1] for nth in members]))
                 found.update(zip(members, faces, strict=True))
             yield from map(found.__getitem__, range(len(held)))
 
-    def _can_reach(self, image: Tensor) -> bool:
-        return image.is_cuda if self._device.type == "cuda" else image.is_cpu
+    def search_tensors(
+        self,
+        images: Sequence[Any],
+        bgr: bool,
+        step_for: Callable[[int, int], float],
+        threshold: float,
+    ) -> list[Detections]:
+        """Return the faces, as tensors, in uint8 tensors of one layout on this device; or else [].
 
-    def _search(self, kind: Kind, images: list) -> list[Detections]:
+        For such a list, `start` and `finish` would take about as long as the GPU does.
+        """
+        if not images or not all(isinstance(one, Tensor) for one in images):
+            return []
+        layouts = {(one.dtype, one.device, one.shape, one.stride()) for one in images}
+        if len(layouts) > 1 or layouts.pop()[:2] != (torch.uint8, self._device):
+            return []
+        kind, first = self.start(images[0], bgr, step_for, threshold)
+        stored = images if first is images[0] else [_as_stored(one)[0] for one in images]
+        size, found = max(int(BATCH_PIXELS // kind.area), 1), []
+        for start in range(0, len(stored), size):
+            faces, counts = self._search(kind, stored[start : start + size])
+            found += _by_image(as_tensors(faces, self._device), counts)
+        return found
+
+    def _search(self, kind: Kind, images: Sequence[Any]) -> tuple[Detections, list[int]]:
         if not pyramid_for(self._model, *kind.sides, kind.step).levels:
             decoder = Decoder(self._model.outputs, self._model.calibration)
-            return [decoder.detections(*decoder.native.decode([], [], 0, 0, 1)) for _ in images]
-        if not kind.on_host:
-            index = self._device.index
-            images = [one if one.device.index == index else one.to(self._device) for one in images]
+            return decoder.detections(*decoder.native.decode([], [], 0, 0, 1)), [0] * len(images)
         with self._lock:
             if kind.area <= BATCH_PIXELS:
                 return self._kept_pipeline(kind, len(images))(images)
@@ -145,21 +164,22 @@ class Pipeline:
         )
         self.run = CudaGraphRunner(partial(_launch_all, self.forward, self._decoder), self._device)
 
-    def __call__(self, images: list) -> list[Detections]:
+    def __call__(self, images: Sequence[Any]) -> tuple[Detections, list[int]]:
+        """As `GpuDecoder.read`."""
         try:
             if self._staged:
                 self._upload(images)
             elif len(images) == 1:
                 self._targets[0].copy_(images[0])
             else:
-                torch.stack(images, out=self._bytes)
+                torch.stack(tuple(images), out=self._bytes)
             self.run()
         finally:
             if self._device.type == "cuda":
                 torch.cuda.current_stream(self._device).synchronize()
         return self._decoder.read()
 
-    def _upload(self, images: list[np.ndarray]) -> None:
+    def _upload(self, images: Sequence[np.ndarray]) -> None:
         """One image crosses while the next is copied to pinned memory."""
         for image, staged, target in zip(images, self._staged, self._targets, strict=True):
             if image.flags.writeable:  # torch copies with all its threads, but takes no other array
@@ -184,6 +204,22 @@ def _launch_all(forward: Pass, decoder: GpuDecoder) -> None:
 def _checked_sides(shape: torch.Size) -> tuple[int, ...]:
     """The height and width of a tensor of bytes, after the checks of `load_pixels`."""
     return load_pixels(torch.empty((), dtype=torch.uint8, device="cpu").expand(shape)).shape[:2]
+
+
+def _as_stored(image: Tensor) -> tuple[Tensor, bool]:
+    """Return [C,H,W] and True if that is contiguous, and else [H,W,C], as frames often are."""
+    planes = image if image.ndim == 3 else image[None]
+    return (planes, True) if planes.is_contiguous() else (planes.permute(1, 2, 0), False)
+
+
+def _by_image(faces: Detections, counts: list[int]) -> list[Detections]:
+    if len(counts) == 1:
+        return [faces]
+    arrays = [array for array in vars(faces).values() if array is not None]
+    if isinstance(faces.boxes, Tensor):
+        return list(map(Detections, *[array.split_with_sizes(counts) for array in arrays]))
+    spans = pairwise(accumulate(counts, initial=0))
+    return [Detections(*[array[start:end] for array in arrays]) for start, end in spans]
 
 
 def _dense(pixels: np.ndarray) -> tuple[np.ndarray, bool]:

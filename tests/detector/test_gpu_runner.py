@@ -210,6 +210,17 @@ def test_a_list_of_tensors_gives_tensors_that_later_calls_leave_alone(tiny):
         assert_alike(wanted, tiny("cpu")(image), 0.01)
 
 
+def test_tensors_of_one_layout_are_batched_within_the_limit(tiny, calls_of, monkeypatch):
+    monkeypatch.setattr(gpu_runner, "BATCH_PIXELS", 2 * 32 * 48)
+    detector, images = tiny(), [noise(32, 48, seed) for seed in range(3)]
+    batches = calls_of(gpu_runner.Pipeline, "__call__")
+    found = detector([torch.tensor(image, device=DEVICE).permute(2, 0, 1) for image in images])
+    assert [len(batch) for _, batch in batches] == [2, 1]
+    for faces, expected in zip(found, tiny("cpu")(images), strict=True):
+        assert_alike(faces, expected, 0.01)
+    assert [len(faces) for faces in detector([planes(noise(7, 30))] * 2)] == [0, 0]
+
+
 def test_a_new_threshold_is_used_at_once(tiny):
     detector, image = tiny(), noise(64, 64)
     scores = detector(image).scores
@@ -273,7 +284,7 @@ def test_threads_workers_and_a_pickled_copy_give_the_serial_results(tiny):
 def test_many_sizes_leave_few_passes_and_little_memory(tiny, calls_of, monkeypatch):
     monkeypatch.setattr(gpu_runner, "KEPT_PASSES", 4)
     monkeypatch.setattr(launch.Launch, "__call__", lambda *_: None)
-    monkeypatch.setattr(gpu_decoder.GpuDecoder, "read", lambda _: [None])
+    monkeypatch.setattr(gpu_decoder.GpuDecoder, "read", lambda _: (None, [0]))
     detector = tiny()
     for side in range(100, 200):
         detector(noise(side, side))

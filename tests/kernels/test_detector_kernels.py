@@ -99,15 +99,16 @@ def assert_decoded_as_on_the_cpu(device, model, heads, geometry, size, threshold
     decoder.launch()
     if device == "cuda":
         torch.cuda.synchronize()
-    found, cpu = decoder.read(), Decoder(model.outputs, model.calibration)
-    for image, ours in enumerate(found):
+    (found, counts), cpu = decoder.read(), Decoder(model.outputs, model.calibration)
+    for image, (start, end) in enumerate(itertools.pairwise([0, *np.cumsum(counts)])):
+        ours = found[start:end]
         own = [np.ascontiguousarray(head[image]) for head in heads]
         native = cpu.detections(*cpu.native.decode(own, geometry, *size, threshold))
         for name, expected in vars(native).items():
             if expected is not None:
                 np.testing.assert_allclose(getattr(ours, name), expected, 1e-6, 1e-6, strict=True)
         assert (ours.landmarks is None) == (native.landmarks is None)
-    return [len(one) for one in found]
+    return counts
 
 
 @settings(max_examples=4)
