@@ -70,7 +70,7 @@ def depthwise_kernel(
         present = channel < GROUPS
     top = image, band * BAND, column
     source_strides = aligned(input_strides, INPUT_RUN)
-    patch = ()
+    patch = ()  # type: tuple
     for line in tl.static_range((BAND - 1) * ROW_STRIDE + KH):
         for step in tl.static_range(KW):
             source, inside = tap_source(top, line, step, rows, cols, None, None, pixel < pixels)
@@ -79,7 +79,7 @@ def depthwise_kernel(
             else:  # in a plane, this folds into the load
                 address += tl.cast(cols[2], INDEX) * source_strides[3]
             patch += (tl.load(address, inside & present, 0.0),)
-    factors = ()
+    factors = ()  # type: tuple
     for line in tl.static_range(KH):
         for step in tl.static_range(KW):
             tap_row = tl.cast(KH - 1 - line if UPSIDE_DOWN else line, INDEX)

@@ -76,7 +76,7 @@ class Launch:
         device = driver.get_current_device()
         if first.is_cuda and first.get_device() != device:
             with torch.cuda.device_of(first):
-                self(*tensors, programs=programs, sizes=sizes)
+                self(first, *others, programs=programs, sizes=sizes)
             return
         key = (device, *pointers)
         kernel = self._compiled.get(key)

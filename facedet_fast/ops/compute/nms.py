@@ -37,8 +37,7 @@ def nms(
         arrays, floor = _as_kernels_take(boxes, scores, idxs, score_threshold)
         return kernel_module("nms", "cuda").nms(*arrays, iou_threshold, floor, room)
     batch = boxes[None], scores[None], None if idxs is None else idxs[None]
-    options = iou_threshold, score_threshold, room, backend, metric, True
-    indices, counts = _suppress(*batch, *options)
+    indices, counts = _suppress(*batch, iou_threshold, score_threshold, room, backend, metric, True)
     return as_kind_of(boxes, indices[0, : int(counts[0])])
 
 
