@@ -106,7 +106,9 @@ def assert_decoded_as_on_the_cpu(device, model, heads, geometry, size, threshold
         native = cpu.detections(*cpu.native.decode(own, geometry, *size, threshold))
         for name, expected in vars(native).items():
             if expected is not None:
-                np.testing.assert_allclose(getattr(ours, name), expected, 1e-6, 1e-6, strict=True)
+                # Rarely, two exponentials round apart: that is the last bit of a box's side.
+                error = 0 if name == "scores" else 1e-4
+                np.testing.assert_allclose(getattr(ours, name), expected, 1e-6, error, strict=True)
         assert (ours.landmarks is None) == (native.landmarks is None)
     return counts
 
