@@ -34,12 +34,23 @@ CHALLENGERS = [
     }.items()
     for tile in tiles
 ]
-MOST_TILES = len(conv_tiles.VECTOR_TILES) + len(CHALLENGERS)
+# Small, deep layers try these, whose few steps wait less for memory.
+DEEP_CHALLENGERS = [
+    conv_tiles.Tile(*tile)
+    for tile in [(32, 16, 8, 3, 512), (16, 16, 4, 3, 512), (32, 32, 8, 4, 256)]
+]
+
+
+def challengers(name):
+    if name.startswith("large"):
+        return CHALLENGERS
+    layer = LAYERS[name]
+    return DEEP_CHALLENGERS if layer.inputs * layer.kernel**2 >= conv_tiles.DEEP else []
 
 
 def candidates(name, tiles):
-    if name.startswith("large") and tiles[0] not in conv_tiles.SCALAR_TILES:
-        tiles = [*tiles, *CHALLENGERS]
+    if tiles[0] not in conv_tiles.SCALAR_TILES:
+        tiles = [*tiles, *challengers(name)]
     return [tile for tile in tiles if tile.channels < 2 * LAYERS[name].outputs] or tiles
 
 
@@ -71,7 +82,7 @@ def test_nms_backend(measure, shrink, need_backend, device, size, backend):
         (name, nth)
         for name, layer in LAYERS.items()
         if layer.groups == 1  # the depthwise kernel has no tiles to choose from
-        for nth in range(MOST_TILES if name.startswith("large") else len(conv_tiles.VECTOR_TILES))
+        for nth in range(len(conv_tiles.VECTOR_TILES) + len(challengers(name)))
     ],
 )
 def test_tile(measure, shrink, device, monkeypatch, name, precision, memory_format, nth):
