@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ def test_decoding_every_cell_as_a_gpu_does_changes_no_gradient(make_working_set,
 @pytest.mark.parametrize("threads", [1, 5])
 def test_jobs_are_taken_as_far_ahead_on_any_number_of_threads(threads):
     results = []
-    jobs = (lambda nth=nth, seen=len(results): (nth, seen) for nth in range(40))
+    jobs = (partial(tuple, [nth, len(results)]) for nth in range(40))
     for result in ahead(lambda job: job(), jobs, threads):
         results.append(result)
     assert results == [(nth, max(nth - 16, 0)) for nth in range(40)]
