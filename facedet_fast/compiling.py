@@ -2,17 +2,16 @@
 
 from collections.abc import Callable
 from functools import cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
-_Result = TypeVar("_Result")
 # Loading numba and its cache takes 0.3 s, which only long loops win back.
 MIN_COMPILED_LENGTH = 20_000
 
 
-def cached_njit(**options: Any) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
+def cached_njit[Result](**options: Any) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """As `numba.njit`, with a cache on disk if there is anywhere to keep one."""
 
-    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         from numba import njit
 
         try:
@@ -23,12 +22,12 @@ def cached_njit(**options: Any) -> Callable[[Callable[..., _Result]], Callable[.
     return decorate
 
 
-def compiled(function: Callable[..., _Result]) -> Callable[..., _Result]:
+def compiled[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """As `cached_njit`, but left to Python while the first array is short."""
     load = cache(lambda: cached_njit()(function))
 
     @wraps(function)
-    def run(*arrays: Any) -> _Result:
+    def run(*arrays: Any) -> Result:
         return (load() if len(arrays[0]) >= MIN_COMPILED_LENGTH else function)(*arrays)
 
     return run

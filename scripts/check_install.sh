@@ -9,7 +9,8 @@ reused=${REUSE_VENV:+$(realpath "$REUSE_VENV")}
 mkdir "$1" "$1/tmp"
 cd "$1"
 shift
-"${reused:+$reused/bin/}python3" -m venv ${reused:+--without-pip} venv
+python=$(cd "$checkout" && "python$(<.python-version)" -c "import sys; print(sys.executable)")
+"$python" -m venv ${reused:+--without-pip} venv
 git clone --quiet "$checkout" source
 export PATH=$PWD/venv/bin:/usr/bin:/bin
 unset CUDACXX CUDA_PATH PYTHONPATH
@@ -79,7 +80,7 @@ for origin in dist/*.tar.gz "git+file://$PWD/source"; do
 done
 
 echo "== The small install"
-python3 -m venv small
+"$python" -m venv small
 (cd source && ../small/bin/pip install --quiet --no-deps . -r requirements-detector.txt)
 small/bin/facedet-fast info
 small/bin/facedet-fast detect photos

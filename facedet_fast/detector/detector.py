@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, get_args, overload
 
 import numpy as np
 from PIL import Image
@@ -29,11 +29,10 @@ from facedet_fast.ops.runtime import get_instruction_set
 if TYPE_CHECKING:
     import torch
 
-Started = TypeVar("Started")
 Orientations = Literal["upright", "any"]
 
 
-class Runner(Protocol[Started]):
+class Runner[Started](Protocol):
     """A model on a device. The work on an image is split, so that a GPU can take batches."""
 
     precision: str

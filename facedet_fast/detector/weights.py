@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import TypeAlias
 
 from facedet_fast.detector.migration import from_format_1
 from facedet_fast.detector.model import SINGLE_STAGE, SingleStageModel, WindowModel
@@ -18,7 +17,7 @@ __all__ = [
     "write_weights",
 ]
 
-WeightsSource: TypeAlias = str | os.PathLike[str] | None
+type WeightsSource = str | os.PathLike[str] | None
 
 # The architecture behind each name that users give. Its shipped file is named after it.
 MODELS = {"single-stage": SINGLE_STAGE, "window": "window32", "lab": "lab32"}

@@ -4,12 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Generic, TypeVar
 
 from facedet_fast.ops.runtime import get_num_threads
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # Each holds a decoded photograph. Further threads go to the kernels instead.
 _MOST_WORKERS = 8
@@ -32,7 +28,7 @@ def kernel_threads() -> int:
     return _worker.threads or get_num_threads()
 
 
-def map_in_order(
+def map_in_order[Item, Result](
     work: Callable[[Item], Result], items: Sequence[Item]
 ) -> Generator[Result, None, None]:
     """Yield `work` of each item. Workers run only a few items ahead of the reader."""
@@ -43,7 +39,7 @@ def map_in_order(
         yield from _map_on_workers(work, items, workers, ahead=4 * workers)
 
 
-def map_while_reading(
+def map_while_reading[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """As `map_in_order`, for items that take time to come. The caller's thread reads them."""
@@ -51,7 +47,7 @@ def map_while_reading(
     return _map_on_workers(work, items, workers, ahead=2 * workers)
 
 
-def handfuls(
+def handfuls[Item](
     items: Iterable[Item], size_of: Callable[[Item], float], limit: float
 ) -> Iterator[list[Item]]:
     """Cut the items into runs whose sizes add up to at most `limit`, or of one item."""
@@ -68,7 +64,7 @@ def handfuls(
         yield held
 
 
-class UntilError(Generic[Item]):
+class UntilError[Item]:
     """Items that end where they would raise, so that work on the earlier ones can be finished."""
 
     def __init__(self, items: Iterable[Item]) -> None:
@@ -86,7 +82,7 @@ class UntilError(Generic[Item]):
             raise self._error
 
 
-def _map_on_workers(
+def _map_on_workers[Item, Result](
     work: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int
 ) -> Generator[Result, None, None]:
     from concurrent.futures import Future, ThreadPoolExecutor  # takes 5 ms to import

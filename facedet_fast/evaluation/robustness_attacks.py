@@ -4,7 +4,6 @@ Windows are [B,3,32,32] in [0, 1]. A classifier returns [B,outputs], with the fa
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from facedet_fast.ops.conv import conv2d_unfold
 
-Classifier: TypeAlias = Callable[[Tensor], Tensor]
+type Classifier = Callable[[Tensor], Tensor]
 
 PGD_STEPS = 10
 BLUR_SIGMA = 1.0

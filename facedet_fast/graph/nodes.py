@@ -1,15 +1,15 @@
 """The typed nodes of a network, which name their inputs, and the shape of each one's output."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from facedet_fast.ops.checks import pair
 from facedet_fast.ops.geometry import output_size
 
 IMAGE = "image"  # the name by which the first node of a `Graph` reads the RGB pixels
 
-Size: TypeAlias = Any  # one integer, or in a `TensorGraph` also (rows, columns)
-Padding: TypeAlias = tuple[int, int, int, int]  # top, left, bottom, right
+type Size = Any  # one integer, or in a `TensorGraph` also (rows, columns)
+type Padding = tuple[int, int, int, int]  # top, left, bottom, right
 
 
 class Input(NamedTuple):
@@ -119,9 +119,9 @@ class Upsample(NamedTuple):
     factor: tuple[int, int]
 
 
-ImageNode: TypeAlias = Conv | MaxPool  # the kinds that a `Graph`, and so a weights file, may hold
-WindowNode: TypeAlias = Conv | MaxPool | AveragePool
-Node: TypeAlias = (
+type ImageNode = Conv | MaxPool  # the kinds that a `Graph`, and so a weights file, may hold
+WindowNode = Conv | MaxPool | AveragePool  # not a `type`, which isinstance refuses
+type Node = (
     Input
     | WindowNode
     | GlobalAveragePool

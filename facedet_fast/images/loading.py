@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import threading
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -19,7 +19,7 @@ from facedet_fast.images.transparency import flattened
 if TYPE_CHECKING:
     from torch import Tensor
 
-ImageSource: TypeAlias = "EncodedImage | Image.Image | np.ndarray | Tensor"
+type ImageSource = EncodedImage | Image.Image | np.ndarray | Tensor
 
 _CAMERA_FORMATS = "JPEG", "MPO", "HEIF"
 _COPIED_PIXELS = 1 << 21  # at a time, because `tobytes` holds its result twice

@@ -6,7 +6,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import IO, Any, TypeAlias, TypeGuard
+from typing import IO, Any, TypeGuard
 
 from PIL import Image, UnidentifiedImageError
 
@@ -28,7 +28,7 @@ DAMAGE = (
 )
 UNREADABLE_METADATA = *DAMAGE, ValueError, Warning  # a host program may have made warnings errors
 
-EncodedImage: TypeAlias = str | os.PathLike[str] | bytes | IO[bytes]
+type EncodedImage = str | os.PathLike[str] | bytes | IO[bytes]
 
 
 def is_file(source: object) -> TypeGuard[IO[bytes]]:

@@ -4,14 +4,13 @@ The caller may depend on it: `view` fails on channels_last where it works on con
 """
 
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 # Whether a result is channels_last: always, never, or if all the named tensors are.
-LayoutRule: TypeAlias = bool | tuple[str, ...]
+type LayoutRule = bool | tuple[str, ...]
 
 
 def element_wise(input: str) -> str:

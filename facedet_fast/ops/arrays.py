@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 # In public signatures: what goes in is what comes out.
 ArrayT = TypeVar("ArrayT", np.ndarray, "torch.Tensor")
 # Within the ops: either kind, used only through what both have.
-Array: TypeAlias = Any
+type Array = Any
 
 FLOAT_DTYPES = ("float32", "float64", "float16", "bfloat16")
 # dtype.name takes longer than a small kernel.

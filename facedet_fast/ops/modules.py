@@ -1,6 +1,6 @@
 """`conv2d_unfold` as a layer."""
 
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch.nn.functional as F
 from torch import Tensor, fx, nn
@@ -8,8 +8,6 @@ from torch import Tensor, fx, nn
 from facedet_fast.ops.backends.cpu import ALGORITHMS
 from facedet_fast.ops.checks import check_choice
 from facedet_fast.ops.conv import Algorithm, conv2d_unfold
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 fx.wrap("conv2d_unfold")  # one node in a symbolic trace
 
@@ -43,7 +41,9 @@ class Conv2dUnfold(nn.Conv2d):
         return conv2d_unfold(input, self.weight, self.bias, *geometry, algorithm=self.algorithm)
 
 
-def swap_convolutions(model: ModuleT, *, algorithm: Algorithm = "auto") -> ModuleT:
+def swap_convolutions[ModuleT: nn.Module](
+    model: ModuleT, *, algorithm: Algorithm = "auto"
+) -> ModuleT:
     """Turn each `nn.Conv2d` of a model into a `Conv2dUnfold`, in place.
 
     Parameters, hooks and optimisers stay attached. Subclasses may compute something else, and are

@@ -4,13 +4,11 @@ Checking and planning a small convolution takes longer than computing it.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from facedet_fast.ops.arrays import Array
-
-PlanT = TypeVar("PlanT")
 
 _PLANS: dict[tuple[Any, ...], Any] = {}
 _MAX_PLANS = 4096
@@ -18,7 +16,7 @@ _MAX_PLANS = 4096
 _KEY_TYPES = frozenset({int, str, type(None), np.int64, np.int32})
 
 
-def cached_plan(
+def cached_plan[PlanT](
     make_plan: Callable[..., PlanT], arrays: Sequence[Array], options: tuple[Any, ...]
 ) -> PlanT:
     """`make_plan(*arrays, *options)`, which must not depend on the values in the arrays."""

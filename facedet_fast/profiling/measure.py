@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from PIL import Image
@@ -17,8 +16,6 @@ from facedet_fast.profiling.roofs import Roofs, measure_roofs
 from facedet_fast.profiling.timing import CPU
 from facedet_fast.profiling.trace import record_trace
 from facedet_fast.windows.networks import WINDOW, demo_network
-
-T = TypeVar("T")
 
 STEPS = 5 + len(KERNELS)
 # The least time spent on a figure in a table, and on a point of a plot.
@@ -57,7 +54,7 @@ def measure_profile(
     torch.manual_seed(0)
     network = demo_network().eval().to(device)
 
-    def step(measure: Callable[..., T], *arguments: object) -> T:
+    def step[T](measure: Callable[..., T], *arguments: object) -> T:
         result = measure(*arguments)
         advance()
         return result

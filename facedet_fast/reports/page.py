@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from facedet_fast.files import create_file, is_stream
 
@@ -61,7 +61,7 @@ class Picture:
     lossless: bool = False  # PNG, where single pixels matter
 
 
-Block: TypeAlias = str | Heading | Table | Plot | Picture  # a string is a paragraph
+type Block = str | Heading | Table | Plot | Picture  # a string is a paragraph
 
 
 def render_page(title: str, blocks: Iterable[Block]) -> str:

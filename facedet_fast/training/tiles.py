@@ -1,7 +1,7 @@
 """How a mosaic is cut into tiles, and what each one shows."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from facedet_fast.training.scenes import view_of
 from facedet_fast.training.spots import Spot, Spots, spot_anywhere, spot_on_face
 
-Region: TypeAlias = tuple[int, int, int, int]  # xyxy in the mosaic
+type Region = tuple[int, int, int, int]  # xyxy in the mosaic
 
 # Drawn from evenly: a tenth of the mosaics are one tile, and half are nine.
 _TILES_ACROSS = (1, 2, 2, 2, 2, 3, 3, 3, 3, 3)
