@@ -10,11 +10,10 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from facedet_fast.ops.checks import check_tensor
-from facedet_fast.ops.modules import ModuleT
 from facedet_fast.ops.observers import has_own_dispatch
 
 
-def frozen_copy(module: ModuleT) -> ModuleT:
+def frozen_copy[ModuleT: nn.Module](module: ModuleT) -> ModuleT:
     """A copy in eval mode and without gradients. The module itself is left alone.
 
     Pruning, weight and spectral normalisation and other parametrisations compute a weight in each

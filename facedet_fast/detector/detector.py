@@ -219,7 +219,8 @@ class Detector:
             image = load_reduced(image, step)
         if isinstance(image, Reduced):
             placement = image.placement if image.placement.factor > 1 else None
-            image, step = image.pixels, step / image.placement.factor
+            step /= image.placement.factor
+            image = image.pixels
         step_for = partial(self._checked_step, step)
         if self.orientations == "upright":
             started = runner.start(image, bgr, step_for, self.threshold)

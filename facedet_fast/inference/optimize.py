@@ -10,10 +10,11 @@ from facedet_fast.inference.forward import OptimizedForward
 from facedet_fast.inference.report import describe
 from facedet_fast.ops.backends import Backend
 from facedet_fast.ops.checks import check_choice
-from facedet_fast.ops.modules import ModuleT
 
 
-def optimize_for_inference(model: ModuleT, *, backend: Backend = None) -> ModuleT:
+def optimize_for_inference[ModuleT: nn.Module](
+    model: ModuleT, *, backend: Backend = None
+) -> ModuleT:
     """Return a copy of a model that gives the same outputs faster, for any input size and batch.
 
     BatchNorm is folded, activations and residuals are fused, and each run of known layers is one

@@ -75,7 +75,7 @@ def col2im(
         >>> col2im(np.ones((4, 2)), (2, 3), 2).tolist()
         [[[1.0, 2.0, 1.0], [1.0, 2.0, 1.0]]]
     """
-    options = output_size, kernel_size, dilation, padding, stride
+    options: tuple[Any, ...] = output_size, kernel_size, dilation, padding, stride
     if backend in (None, "cpu"):
         result = try_images(try_col2im, (input,), *options)
         if result is not None:

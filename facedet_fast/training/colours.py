@@ -22,7 +22,7 @@ def random_colours(rng: np.random.Generator, count: int) -> np.ndarray:
     changes = shade * np.concatenate([mixing, offsets], axis=2)
     light = rng.random(count)
     hazy, overexposed = light < _HAZY_SHARE, light > 1 - _OVEREXPOSED_SHARE
-    changes[hazy] = _hazes(rng, hazy.sum())
+    changes[hazy] = _hazes(rng, int(hazy.sum()))
     changes[overexposed] = SAME_COLOUR * rng.uniform(1.4, 2.6, (overexposed.sum(), 1, 1))
     return changes.astype(np.float32)
 

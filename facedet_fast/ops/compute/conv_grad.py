@@ -35,7 +35,7 @@ def conv2d_input_grad(
     channels = weight.shape[1]
     is_stem = groups == 1 and channels < 8
     if is_stem and backend == "cpu" and dtype_name(input) == "float16":
-        wide = [cast(array, "float32") for array in (grad_output, input, weight)]
+        wide = cast(grad_output, "float32"), cast(input, "float32"), cast(weight, "float32")
         options = stride, padding, dilation, groups, algorithm, backend
         return cast(conv2d_input_grad(*wide, *options), "float16")
     out = empty_like(input)
