@@ -35,9 +35,9 @@ def conv2d_input_grad(
     channels = weight.shape[1]
     is_stem = groups == 1 and channels < 8
     if is_stem and backend == "cpu" and dtype_name(input) == "float16":
-        wide = cast(grad_output, "float32"), cast(input, "float32"), cast(weight, "float32")
+        grad_output, input, weight = (cast(one, "float32") for one in (grad_output, input, weight))
         options = stride, padding, dilation, groups, algorithm, backend
-        return cast(conv2d_input_grad(*wide, *options), "float16")
+        return cast(conv2d_input_grad(grad_output, input, weight, *options), "float16")
     out = empty_like(input)
     if backend == "cpu":
         buffers = as_buffer(out), as_buffer(grad_output), as_buffer(weight)
