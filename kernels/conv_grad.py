@@ -153,6 +153,7 @@ def _plan(
         STEPS=steps,
         PRECISION=precision if uses_dot else None,
         num_stages=2,
+        maxnreg=168,  # left to choose, ptxas spills
         **windows,
     )
     return launch, splits

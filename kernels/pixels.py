@@ -177,5 +177,6 @@ def bind_stem(
         BLOCK_CHANNELS=block_channels,
         BLOCK_PIXELS=block_pixels,
         num_stages=1,
+        maxnreg=255,  # left to choose, ptxas spills
     )
     return partial(launch, out, pixels.tensor, weight, bias)

@@ -17,7 +17,6 @@ _EFFECTS = {
     "MATCH_MAPPING": "has a `match` statement",
     "MATCH_SEQUENCE": "has a `match` statement",
 }
-_CALL_PREPARATIONS = ("PRECALL", "PUSH_NULL")
 _CONTAINER_TYPES = ("dict", "list", "OrderedDict")
 
 
@@ -32,9 +31,7 @@ def global_names_of(code: CodeType) -> frozenset[str]:
 @lru_cache(maxsize=1024)
 def effect_of(code: CodeType) -> str | None:
     """The first thing that a function may do and a graph cannot, if any."""
-    instructions = [
-        one for one in dis.get_instructions(code) if one.opname not in _CALL_PREPARATIONS
-    ]
+    instructions = [one for one in dis.get_instructions(code) if one.opname != "PUSH_NULL"]
     new_containers = _new_containers(code, instructions)
     for nth, instruction in enumerate(instructions):
         if instruction.opname == "STORE_SUBSCR":
@@ -54,11 +51,9 @@ def effect_of(code: CodeType) -> str | None:
 
 def passing_condition(code: CodeType, offset: int) -> bool | None:
     """If the branch at `offset` is an `assert` or `if ...: raise`, the value that passes it."""
-    branch, *following = (
-        one
-        for one in dis.get_instructions(code)
-        if one.offset >= offset and one.opname != "TO_BOOL"
-    )
+    branch, *following = (one for one in dis.get_instructions(code) if one.offset >= offset)
+    if branch.opname in ("TO_BOOL", "COMPARE_OP"):  # these ask for the truth that it takes
+        branch, *following = following
     if not branch.opname.startswith("POP_JUMP"):
         return None
     for instruction in following:
@@ -76,7 +71,7 @@ def _assigned_container(instructions: list[dis.Instruction]) -> str | None:
         return None
     if key.opname.startswith("LOAD_FAST") and isinstance(key.argval, tuple):  # loads both
         return key.argval[0]
-    is_simple = key.opname.startswith(("LOAD_FAST", "LOAD_CONST"))
+    is_simple = key.opname.startswith(("LOAD_FAST", "LOAD_CONST", "LOAD_SMALL_INT"))
     return container.argval if is_simple and container.opname.startswith("LOAD_FAST") else None
 
 

@@ -369,7 +369,7 @@ def test_checks_of_a_size_are_kept_and_do_not_end_a_run():
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_a_scripted_layer_is_left_alone():
     assert "in 1: the Python code, as it is TorchScript" in check(
-        nn.Sequential(block(), torch.jit.script(block()))
+        nn.Sequential(block(), torch.jit._script.script(block()))
     )
 
 

@@ -97,8 +97,9 @@ def test_a_small_job_starts_few_threads_and_idle_ones_sleep():
     code = """
 import time, facedet_fast
 facedet_fast.set_num_threads(64)
+facedet_fast.set_instruction_set("baseline")  # the job's length depends on the vectors' width
 before = set(os.listdir("/proc/self/task"))
-boxes = np.tile(np.float32([0, 0, 1, 1]), (700, 1))
+boxes = np.tile(np.float32([0, 0, 1, 1]), (350, 1))
 facedet_fast.box_iou(boxes, boxes)
 workers = set(os.listdir("/proc/self/task")) - before
 def state(worker):
