@@ -177,6 +177,6 @@ def bind_stem(
         BLOCK_CHANNELS=block_channels,
         BLOCK_PIXELS=block_pixels,
         num_stages=1,
-        maxnreg=255,  # left to choose, ptxas spills
+        maxnreg=None if padding else 168,  # left to choose, ptxas spills without padding
     )
     return partial(launch, out, pixels.tensor, weight, bias)
