@@ -5,55 +5,74 @@ from statistics import geometric_mean
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-from benchmarks.tables import RUNTIMES, against, best_peer
+from benchmarks.tables import RUNTIMES, TITLES, against, best_peer
+
+COLOURS = {"avx512": "#2a7ab9", "avx2": "#9cc3e0"}
+BAR_HEIGHT = 0.42
 
 
-def headline_ratios(times):
-    """{job: (ratio, the fastest peer)}"""
+def against_best(case):
+    def compare(cases):
+        peer = best_peer(cases[case])
+        return against(cases[case], [peer]), peer
 
-    def against_best(measured):
-        return measured[best_peer(measured)] / measured["ours"], best_peer(measured)
+    return compare
 
-    def detector(*engines):
-        measured = times["detector"]["640x480, 1 thread"]
+
+def against_yunet(*engines):
+    def compare(cases):
+        measured = cases["640x480, 1 thread"]
         engine = min(engines, key=lambda name: measured[f"YuNet-n, {name}"])
-        return measured[f"YuNet-n, {engine}"] / measured["ours"], f"YuNet-n in {engine}"
+        return against(measured, [f"YuNet-n, {engine}"]), f"YuNet-n in {engine}"
 
-    def convolution(layout):
-        layers = times[f"conv {layout}"].values()
-        return geometric_mean(t["F.conv2d"] / t["ours"] for t in layers), "F.conv2d"
-
-    windows = times["windows"]["demo, five full-size passes"]
-    return {
-        "NMS, 12,005 clustered boxes": against_best(times["nms"]["12,005 clustered at 0.45"]),
-        "12,005 windows": (
-            windows["batches of 256"] / windows["shared features"],
-            "torch in batches",
-        ),
-        "IoU, 1,000 x 1,000": against_best(times["box_iou"]["1,000 x 1,000"]),
-        "Faces in 640x480, against a pipeline": detector("OpenCV"),
-        "Faces, against a bare network": detector("ONNX Runtime", "OpenVINO"),
-        "A folder of 12-megapixel JPEGs": (
-            against(times["folders"]["24 JPG files, faces from 12 pixels"], ["OpenCV"]),
-            "YuNet-n in OpenCV",
-        ),
-        "Whole networks": (
-            geometric_mean(against(t, RUNTIMES) for t in times["inference"].values()),
-            "the better of ONNX Runtime and OpenVINO",
-        ),
-        "Convolution, NCHW": convolution("NCHW"),
-        "Convolution, channels_last": convolution("channels_last"),
-    }
+    return compare
 
 
-def draw(times, path):
-    ratios = headline_ratios(times)
-    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "facedet_fast", "font.size": 10}):
-        figure = Figure((8, 3.6), layout="constrained")
+def mean_against(peers, name):
+    return lambda cases: (geometric_mean(against(t, peers) for t in cases.values()), name)
+
+
+def windows(cases):
+    measured = cases["demo, five full-size passes"]
+    return measured["batches of 256"] / measured["shared features"], "torch in batches"
+
+
+def folder(cases):
+    return against(cases["24 JPG files, faces from 12 pixels"], ["OpenCV"]), "YuNet-n in OpenCV"
+
+
+# Each job's op, and how its cases give a ratio and a peer.
+JOBS = {
+    "NMS, 12,005 clustered boxes": ("nms", against_best("12,005 clustered at 0.45")),
+    "12,005 windows": ("windows", windows),
+    "IoU, 1,000 x 1,000": ("box_iou", against_best("1,000 x 1,000")),
+    "Faces in 640x480, against a pipeline": ("detector", against_yunet("OpenCV")),
+    "Faces, against a bare network": ("detector", against_yunet(*RUNTIMES)),
+    "A folder of 12-megapixel JPEGs": ("folders", folder),
+    "Whole networks": ("inference", mean_against(RUNTIMES, "ONNX Runtime or OpenVINO")),
+    "Convolution, NCHW": ("conv NCHW", mean_against(["F.conv2d"], "F.conv2d")),
+    "Convolution, channels_last": ("conv channels_last", mean_against(["F.conv2d"], "F.conv2d")),
+}
+
+
+def draw(times_by_instruction_set, path):
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "facedet_fast", "font.size": 9}):
+        figure = Figure((8, 4.6), layout="constrained")
         axes = figure.add_subplot(xscale="log", xlim=(1, 200), xlabel="Times faster")
-        bars = axes.barh(list(ratios), [ratio for ratio, _ in ratios.values()], color="#2a7ab9")
-        axes.bar_label(bars, [f"{ratio:.1f}x {peer}" for ratio, peer in ratios.values()], padding=4)
+        for nth, (name, colour) in enumerate(COLOURS.items()):
+            times = times_by_instruction_set.get(name, {})
+            rows = {
+                row + (nth - 0.5) * BAR_HEIGHT: compare(times[op])
+                for row, (op, compare) in enumerate(JOBS.values())
+                if op in times
+            }
+            ratios = [ratio for ratio, _ in rows.values()]
+            bars = axes.barh(list(rows), ratios, BAR_HEIGHT, color=colour, label=TITLES[name])
+            labels = [f"{ratio:.1f}x {peer}" for ratio, peer in rows.values()]
+            axes.bar_label(bars, labels, padding=4)
+        axes.set_yticks(range(len(JOBS)), list(JOBS))
         axes.set_xticks([1, 2, 5, 10, 20, 50], ["1", "2", "5", "10", "20", "50"])
         axes.invert_yaxis()
+        axes.legend(loc="lower right", frameon=False)
         axes.spines[["top", "right"]].set_visible(False)
         figure.savefig(path, metadata={"Date": None, "Creator": None})

@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from facedet_fast import get_instruction_set, instruction_sets
 from facedet_fast.allocator import keep_freed_memory
 
 
@@ -27,8 +26,6 @@ def time_calls(benchmark, request):
     conditions = ""
     if threads := request.config.getoption("--threads", None):
         conditions += f", threads={threads}"
-    if get_instruction_set() != instruction_sets()[0]:
-        conditions += f", {get_instruction_set()}"
 
     def run(group, implementation, function, inputs, **details):
         def call_each():

@@ -1,26 +1,28 @@
-"""The results file: each benchmark's time, and the machine that it was measured on."""
+"""A results file for each instruction set: every benchmark's time, and the machine."""
 
 import json
+import subprocess
 from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
 
-PATH = Path(__file__).with_name("results.json")
+FOLDER = Path(__file__).with_name("measured")
 PACKAGES = ["torch", "torchvision", "numpy", "opencv-python-headless", "onnxruntime", "openvino"]
 PACKAGES += ["powerboxes", "lsnms", "cython_bbox", "pycocotools"]
 
 
-def read():
-    """{"machine": ..., "flops": {case: n}, "us": {op: {case: {implementation: time a call}}}}"""
-    return json.loads(PATH.read_text()) if PATH.exists() else {"flops": {}, "us": {}}
+def read_all():
+    """By instruction set: {"machine": ..., "flops": {case: n}, "us": {op: {case: {name: time}}}}"""
+    return {path.stem: json.loads(path.read_text()) for path in sorted(FOLDER.glob("*.json"))}
 
 
-def update(runs):
+def update(instruction_set, runs):
     """Replace the groups that pytest-benchmark's JSON `runs` hold, and keep the others.
 
     A time is the median of a run's rounds, in the run where that was lowest.
     """
-    results, fresh = read(), defaultdict(dict)
+    results = read_all().get(instruction_set, {"flops": {}, "us": {}})
+    fresh = defaultdict(dict)
     for run in runs:
         for benchmark in run["benchmarks"]:
             details = benchmark["extra_info"]
@@ -37,10 +39,10 @@ def update(runs):
         {d.name: d.version for d in metadata.distributions()},
     )
     results["machine"] = {
+        "commit": subprocess.getoutput("git rev-parse --short HEAD"),
         "cpu": machine["cpu"]["brand_raw"],
         "cores": machine["cpu"]["count"],
         "Python": machine["python_version"],
         **{name: installed[name] for name in PACKAGES if name in installed},
     }
-    PATH.write_text(json.dumps(results, indent=1) + "\n")
-    return results
+    (FOLDER / f"{instruction_set}.json").write_text(json.dumps(results, indent=1) + "\n")

@@ -1,10 +1,11 @@
-"""The results file as the Markdown tables of docs/benchmarks.md."""
+"""A results file as a page of Markdown tables."""
 
 from collections import defaultdict
 from statistics import geometric_mean
 
 NOT_PEERS = {"ours", "ours on tensors", "reference", "filling"}
 RUNTIMES = "ONNX Runtime", "OpenVINO"
+TITLES = {"avx512": "AVX-512", "avx2": "AVX2"}
 # Column: op, and peer.
 CONV_COLUMNS = {
     "unfold": ("conv NCHW", "unfold"),
@@ -88,13 +89,12 @@ def box_tables(times):
 
 
 def conv_tables(times, flops):
-    def summary(label, function, conditions=""):
+    def summary(label, function):
         ratios = (
-            [t[peer] / t["ours"] for t in times[op + conditions].values()]
-            for op, peer in CONV_COLUMNS.values()
+            [t[peer] / t["ours"] for t in times[op].values()] for op, peer in CONV_COLUMNS.values()
         )
         return (
-            f"**{label}{conditions}**",
+            f"**{label}**",
             "",
             "",
             *(f"**{figure(function(r))}x**" for r in ratios),
@@ -110,12 +110,7 @@ def conv_tables(times, flops):
         )
         for layer, t in times["conv channels_last"].items()
     ]
-    for conditions in "", ", avx2":
-        if times[f"conv NCHW{conditions}"]:
-            rows += (
-                summary("Geometric mean", geometric_mean, conditions),
-                summary("Worst", min, conditions),
-            )
+    rows += summary("Geometric mean", geometric_mean), summary("Worst", min)
     headings = "Layer", "Ours, us", f"Share of {peak / 1e3:.0f} GFLOP/s", *CONV_COLUMNS
     yield table("Convolution", headings, rows)
 
@@ -134,12 +129,6 @@ def detector_tables(times):
 
     names = dict.fromkeys(name for measured in cases.values() for name in measured)
     rows = [(name, *(cell(t, name) for t in cases.values())) for name in names]
-    if narrow := times["detector, avx2"]:
-        rows += [
-            (f"{name}, avx2", *(cell(narrow[case], name) for case in cases))
-            for name in names
-            if "ours" in name
-        ]
     yield table("The detector, in ms, with our speed-up", ("", *cases), rows)
     kinds = next(iter(times["images"].values()), ())
     rows = [
@@ -258,12 +247,15 @@ def other_tables(times):
     )
 
 
-def render(results):
+def render(instruction_set, results):
     times, machine = defaultdict(dict, results["us"]), dict(results["machine"])
     hardware = f"{machine.pop('cores')} cores of an {machine.pop('cpu')}"
+    commit = machine.pop("commit")
     versions = ", ".join(f"{name} {version}" for name, version in machine.items())
     parts = [
-        f"Measured on {hardware}, with {versions}.",
+        f"# Times with {TITLES.get(instruction_set, instruction_set)}",
+        f"Measured at commit {commit} on {hardware}, with {versions}.",
+        "[The benchmarks](benchmarks.md) give the method, and the command that writes this page.",
         *detector_tables(times),
         *busy_tables(times),
         *inference_tables(times),
@@ -273,4 +265,4 @@ def render(results):
         *other_tables(times),
         *sweep_tables(times),
     ]
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(filter(None, parts)) + "\n"
