@@ -1,4 +1,4 @@
-"""Runs the suite, and rewrites this processor's results file, docs/times-*.md and the README's chart."""
+"""Runs the suite, and rewrites its results file, docs/times-*.md and the README's chart."""
 
 import argparse
 import json
