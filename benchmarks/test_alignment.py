@@ -64,6 +64,9 @@ def test_align_faces(time_calls, count, side, name):
         return align_faces(pixels, faces)
 
     run = ours if name == "ours" else on_opencv(name, pixels, faces)
-    assert np.abs(np.array(run(), float) - ours()).mean() < 6
+    errors = np.array(run(), float) - ours()
+    if side > 240 and "resize" not in name:  # unfiltered, the peer aliases in the fine detail
+        errors = errors.reshape(count, SIZE // 4, 4, SIZE // 4, 4, 3).mean(axis=(2, 4))
+    assert np.abs(errors).mean() < 6
     time_calls(f"align_faces: {count} of {side} pixels", name, run, [()] * 4)
     set_num_threads(None)
