@@ -123,19 +123,32 @@ struct Spread {
   static constexpr int source(int lane, int lanes) { return lane % Step ? lanes : lane / Step; }
 };
 
+constexpr Index kBytesAhead = 2048;
+
 // to[i * Step] += from[i]
 template <int Step, class T>
 FACEDET_INLINE void add_spread(T* to, const T* from, Index count) {
-  for (Index i = 0; i < count; i += kLanes<T> / Step) {
-    const int taken = min<Index>(count - i, kLanes<T> / Step), lanes = (taken - 1) * Step + 1;
+  const auto add_first = [&](Index i, int taken, int lanes) __attribute__((always_inline)) {
     const Vec<T> spread = shuffle<T, Spread<Step>>(load_first(from + i, taken), Vec<T>{});
     store_first(to + i * Step, load_first(to + i * Step, lanes) + spread, lanes);
+  };
+  // A constant count of lanes spares AVX2 its slow masked accesses.
+  constexpr int kTaken = kLanes<T> / Step;
+  Index i = 0;
+  for (; i + kTaken < count; i += kTaken) {
+    __builtin_prefetch(from + i + kBytesAhead / sizeof(T));
+    add_first(i, kTaken, kLanes<T>);
   }
+  if (i < count) add_first(i, count - i, (count - i - 1) * Step + 1);
 }
 
 template <class T>
 void clear_plane(const Image<T>& image, T* plane) {
   for (Index y = 0; y < image.size[kRow]; ++y, plane += image.stride[kRow]) {
+    if (image.stride[kColumn] == 1) {
+      __builtin_memset(plane, 0, image.size[kColumn] * sizeof(T));
+      continue;
+    }
     for (Index x = 0; x < image.size[kColumn]; ++x) plane[x * image.stride[kColumn]] = 0;
   }
 }
