@@ -100,7 +100,10 @@ def training_step(dry_run: bool, folder: Path) -> Step:
     labels.write_text("".join(f"{name}\n1\n100 60 80 100\n" for name in names))
     command = [sys.executable, "-m", "facedet_fast", "train", str(labels), str(folder)]
     command += ["--out", str(folder / "run" / "weights"), "--overwrite", "--rounds", "2"]
-    return Step("train", [*command, "--steps", "2", "--device", "cpu" if dry_run else "cuda"])
+    return Step(
+        "train",
+        [*command, *(("--steps", "2") if dry_run else ("--steps", "20", "--device", "cuda"))],
+    )
 
 
 def benchmark_files(stage: str) -> list[str]:
@@ -119,7 +122,10 @@ def warm_up_steps(stages: list[str]) -> list[Step]:
 
 
 def test_steps(dry_run: bool) -> list[Step]:
-    folders = [f"tests/{name}" for name in ("kernels", "ops", "windows", "inference", "detector")]
+    folders = [
+        f"tests/{name}"
+        for name in ("kernels", "ops", "windows", "inference", "detector", "training")
+    ]
     command = [*spread(CORES // 2), *folders, "-k", GPU_TESTS]
     tests = Step("tests", command, {"OMP_NUM_THREADS": "2"})
     if dry_run:

@@ -17,10 +17,10 @@ def default_model(landmarks: bool = False) -> SingleStageModel:
         Conv("down8", "stem", 48, stride=2),
         Conv("stage8", "down8", 48),
         Conv("down16", "stage8", 96, stride=2),
-        *residual_block("stage16", "down16", 96, inner=64),
+        *residual_block("stage16", "down16", 96, inner=96),
         Conv("down32", "stage16", 128, stride=2),
-        *residual_block("early32", "down32", 128, inner=64),
-        *residual_block("stage32", "early32", 128, inner=64),
+        *residual_block("early32", "down32", 128, inner=128),
+        *residual_block("stage32", "early32", 128, inner=128),
     ]
     return model_on(backbone, "stage8", "stage16", "stage32", landmarks)
 

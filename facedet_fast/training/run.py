@@ -23,7 +23,6 @@ from facedet_fast.training.checkpoints import (
     save_checkpoint,
 )
 from facedet_fast.training.digests import data_digest, format_1_data_digest, network_digest
-from facedet_fast.training.forward import training_module
 from facedet_fast.training.loop import train_round
 from facedet_fast.training.optimizer import LEARNING_RATE, Optimizer
 from facedet_fast.training.progress import (
@@ -38,12 +37,10 @@ from facedet_fast.training.progress import (
 from facedet_fast.training.scenes import Scene
 from facedet_fast.training.single_stage_task import BATCH_SIZE, SingleStageTask
 from facedet_fast.training.starting_point import Start, lend_landmarks, starting_point
-from facedet_fast.training.steps import ReplayedStep, Step
+from facedet_fast.training.steps import fastest_step
 from facedet_fast.training.task import Task, Trained
 from facedet_fast.training.window_task import WindowTask
 from facedet_fast.training.workers import (
-    is_launched,
-    with_shared_gradients,
     worker_device,
     worker_rank,
 )
@@ -141,7 +138,7 @@ class Run:
         if checkpoint:
             restore(checkpoint, self.task, self._optimizer)
         keep_freed_memory()
-        self._step = _step(self.task, self._optimizer, device)
+        self._step = fastest_step(self.task, self._optimizer)
 
     @property
     def rounds_done(self) -> int:
@@ -212,11 +209,3 @@ def _task(start: Start, training: WorkingSet, validation: Sequence[Scene], batch
         return WindowTask(start.model, start.network, training, validation)
     assert isinstance(start.network, SingleStageNetwork)
     return SingleStageTask(start.network, training, validation, batch_size)
-
-
-def _step(task: Task, optimizer: Optimizer, device: torch.device) -> Step:
-    module = training_module(task.network)
-    if is_launched():
-        return Step(task, with_shared_gradients(module), optimizer)
-    can_replay = device.type == "cuda" and isinstance(task, SingleStageTask)
-    return (ReplayedStep if can_replay else Step)(task, module, optimizer)

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from facedet_fast.training.forward import training_module
 from facedet_fast.training.optimizer import Optimizer
+from facedet_fast.training.single_stage_task import SingleStageTask
 from facedet_fast.training.task import Task
+from facedet_fast.training.workers import is_launched, with_shared_gradients
 
 
 class Outcome(NamedTuple):
@@ -80,3 +83,12 @@ class ReplayedStep(Step):
         # Other threads go on copying batches to the GPU.
         with torch.cuda.graph(graph, self._pool, self._stream, capture_error_mode="thread_local"):
             return _Recording(graph, batch, super()._learn(batch))
+
+
+def fastest_step(task: Task, optimizer: Optimizer) -> Step:
+    """Return the step that suits the task's network and its device."""
+    module = training_module(task.network)
+    if is_launched():
+        return Step(task, with_shared_gradients(module), optimizer)
+    can_replay = next(module.parameters()).is_cuda and isinstance(task, SingleStageTask)
+    return (ReplayedStep if can_replay else Step)(task, module, optimizer)

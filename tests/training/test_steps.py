@@ -41,7 +41,7 @@ def test_jobs_are_taken_as_far_ahead_on_any_number_of_threads(threads):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_replayed_step_learns_as_a_launched_one(make_working_set, monkeypatch):
+def test_on_a_gpu_a_replayed_step_learns_as_a_launched_one(make_working_set, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     start = SingleStageNetwork(default_model()).to("cuda", memory_format=torch.channels_last)
     learnt = []
