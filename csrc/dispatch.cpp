@@ -23,10 +23,12 @@ std::vector<const InstructionSet*> detect() {
   __builtin_cpu_init();
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2")) {
+#ifdef FACEDET_AVX512
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
       found.push_back(&avx512::kInstructionSet);
     }
+#endif
     found.push_back(&avx2::kInstructionSet);
   }
 #endif
