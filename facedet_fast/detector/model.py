@@ -15,7 +15,7 @@ SINGLE_STAGE = "single_stage"
 _MOST_NODES, _MOST_VALUES_A_PIXEL = 512, 256
 _MOST_HEAD_VALUES_A_PIXEL = 2  # unlike the others, these are held for the whole image
 _LARGEST_KERNEL, _LARGEST_STRIDE, _MOST_CHANNELS = 31, 256, 4096
-_TALLEST_FACE = 4096
+_TALLEST_FACE, _LARGEST_THUMBNAIL = 4096, 1024
 
 
 class Head(NamedTuple):
@@ -36,6 +36,7 @@ class SingleStageModel:
         smallest_face: the height of the smallest faces that the network finds well.
         level_heights: in a level's own pixels. Each level of the pyramid takes over from the one
             before at the first height, and leaves to the next one what is above the second.
+        thumbnail_side: an image with no side longer than this is searched at twice its size.
 
     Raises:
         TypeError, ValueError: naming the field that is wrong, or the limit that the graph passes.
@@ -48,6 +49,7 @@ class SingleStageModel:
     threshold: float
     smallest_face: float
     level_heights: tuple[float, float]
+    thumbnail_side: int = 0
 
     def __post_init__(self) -> None:
         _check_size(self.graph)
@@ -63,6 +65,7 @@ class SingleStageModel:
         check_between("the calibration's shift", self.calibration.shift, -1e3, 1e3)
         check_between("threshold", self.threshold, 0, 1)
         check_between("smallest_face", self.smallest_face, 2, _TALLEST_FACE)
+        check_between("thumbnail_side", self.thumbnail_side, 0, _LARGEST_THUMBNAIL)
 
     @property
     def min_face(self) -> float:
@@ -100,6 +103,7 @@ class SingleStageModel:
             threshold=header["threshold"],
             smallest_face=header["smallest_face"],
             level_heights=tuple(header["level_heights"]),
+            thumbnail_side=header.get("thumbnail_side", 0),
         )
 
 

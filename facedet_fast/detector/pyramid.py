@@ -11,6 +11,8 @@ from facedet_fast.graph import Level
 
 _LEVEL_STEP = 4  # the GPU's kernel needs a power of two
 _SHORTEST_SIDE = 8
+# In a frame of a few cells, every feature is mostly padding. Enlarging one costs next to nothing.
+_THUMBNAIL_STEP = 0.5
 _FACE_HEIGHT_TO_WIDTH = 1.4
 # A head that is not the coarsest may answer for faces this many times taller than it learned.
 _HEAD_REACH = 2
@@ -24,6 +26,8 @@ class Pyramid(NamedTuple):
 @lru_cache(maxsize=256)
 def pyramid_for(model: SingleStageModel, rows: int, columns: int, step: float) -> Pyramid:
     """Return the levels from a first `step` down to where a face could fill the frame."""
+    if step == 1 and max(rows, columns) <= model.thumbnail_side:
+        step = _THUMBNAIL_STEP
     shortest_side = max(_SHORTEST_SIDE, model.graph.smallest_side)
     levels: tuple[Level, ...] = ()
     geometry: tuple[_core.HeadGeometry, ...] = ()

@@ -32,7 +32,7 @@ NO_SPOTS = np.zeros((0, 4))
 _FIRST_OF_AFFINE = AFFINE.start
 _NOISE_SHIFTS = SIDES.stop
 # Changing every tile costs so small a network accuracy on plain photographs.
-_RECOLOURED_SHARE, _OCCLUDED_SHARE = 0.6, 0.1
+_RECOLOURED_SHARE, _OCCLUDED_SHARE = 0.3, 0.05
 _LOWEST_OCCLUDED_FACE = 24
 # The parts of a face that a cover may hide, as xyxy in its own size: mouth, hair, eyes and sides.
 _COVERS = np.array(

@@ -32,6 +32,7 @@ _HARD_LOGIT = -1.0
 _FINEST_HEAD_WEIGHT = 0.6
 # Of each side, to find the activations' ranges for int8.
 _RANGE_MOSAICS = 6
+_THUMBNAIL_SIDE = 64
 
 
 class SingleStageTask:
@@ -103,7 +104,7 @@ class SingleStageTask:
         batches = (as_batch(self._plain_draw(rng, _RANGE_MOSAICS, side)[0]) for side in SIDES)
         tensors = self.network.export(batch[:, :3] for batch in batches)
         photographs = [scene.photograph for scene in self._validation]
-        model = replace(self.model, calibration=USUAL_CALIBRATION)
+        model = replace(self.model, calibration=USUAL_CALIBRATION, thumbnail_side=_THUMBNAIL_SIDE)
         calibration, threshold = calibrate(photographs, self._detect_held_out(model, tensors))
         model = replace(model, calibration=calibration, threshold=threshold)
         found = self._detect_held_out(model, tensors)

@@ -16,9 +16,9 @@ _TILES_ACROSS = (1, 2, 2, 2, 2, 3, 3, 3, 3, 3)
 MOST_TILES = max(_TILES_ACROSS) ** 2
 # The other tiles show any part of any photograph.
 _FACE_SHARE, _MINED_SHARE = 0.62, 0.16
-_UPRIGHT_SHARE, _STRONG_TILT_SHARE = 0.5, 0.08
+_UPRIGHT_SHARE, _STRONG_TILT_SHARE = 0.7, 0.05
 _TILT_DEGREES, _STRONG_TILT_DEGREES = 9.0, 35.0
-_UPSIDE_DOWN_SHARE, _ANY_ANGLE_SHARE = 0.04, 0.03
+_UPSIDE_DOWN_SHARE, _ANY_ANGLE_SHARE = 0.015, 0.01
 # Of the tiles around a face: these show little but the face, with grey beyond.
 _THUMBNAIL_SHARE, _THUMBNAIL_HEIGHT = 0.08, 20
 

@@ -100,3 +100,13 @@ def test_a_new_output_needs_only_its_row_in_the_table(monkeypatch):
 def test_a_heads_width_must_match_its_outputs():
     with pytest.raises(ValueError, match="head 'head16' has 15 channels, not 5"):
         replace(default_model(landmarks=True), outputs=("score", "box"))
+
+
+@pytest.mark.parametrize(
+    ("size", "step", "first"),
+    [((32, 64), 1.0, (64, 128)), ((32, 65), 1.0, (32, 65)), ((32, 64), 2.0, (16, 32))],
+)
+def test_a_thumbnail_is_doubled_unless_another_size_was_asked_for(size, step, first):
+    model = default_model()
+    assert pyramid_for(replace(model, thumbnail_side=64), *size, step).levels[0][:2] == first
+    assert pyramid_for(model, *size, step).levels[0].step == step
