@@ -55,9 +55,8 @@ class Launch:
         self.arguments = _map_sizes(given, int)
         # As wide as the size, but neither 1 nor a multiple of 16.
         self._stand_ins = _map_sizes(given, lambda size: size | 3)
-        self.options = {
-            "enable_fp_fusion": True
-        } | named  # Triton warns that its default will change
+        # Stated, as Triton warns that its default will change.
+        self.options = {"enable_fp_fusion": True} | named
         self._compiled: dict[tuple, Any] = {}
 
     def __call__(

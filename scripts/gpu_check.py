@@ -100,10 +100,9 @@ def training_step(dry_run: bool, folder: Path) -> Step:
     labels.write_text("".join(f"{name}\n1\n100 60 80 100\n" for name in names))
     command = [sys.executable, "-m", "facedet_fast", "train", str(labels), str(folder)]
     command += ["--out", str(folder / "run" / "weights"), "--overwrite", "--rounds", "2"]
-    return Step(
-        "train",
-        [*command, *(("--steps", "2") if dry_run else ("--steps", "20", "--device", "cuda"))],
-    )
+    # On a GPU, enough steps for a shape to come again and be replayed.
+    steps, device = ("2", "cpu") if dry_run else ("20", "cuda")
+    return Step("train", [*command, "--steps", steps, "--device", device])
 
 
 def benchmark_files(stage: str) -> list[str]:
