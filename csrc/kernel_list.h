@@ -42,12 +42,16 @@ struct CropProblem;
   /* Packs the weights and plans each layer, in memory taken from the storage. */              \
   KERNEL(const PreparedNetwork*, prepare_image_network, (const NetworkLayers&, Storage&))      \
   KERNEL(void, run_image_network, (const ImageProblem&))                                       \
+  KERNEL(void, run_on_regions, (const RegionsProblem&))                                        \
   KERNEL(const PreparedNetwork*, prepare_tensor_network, (const NetworkLayers&, Storage&))     \
   /* Packs weights on their first use, so only one thread at a time may plan for a network. */ \
   KERNEL(const TensorPlan*, plan_tensor_network, (const TensorProblem&, Storage&, Scratch&))   \
   KERNEL(void, run_tensor_network, (const TensorPlan*))                                        \
   /* Writes RGBX words [rows, columns]. */                                                     \
   KERNEL(void, resample, (const Pixels&, const Resampling&, uint32_t* to, int threads))        \
-  /* Returns the faces, best first, in memory taken from the scratch. */                       \
+  /* Writes RGBX words [side, side], which are grey outside the image. */                      \
+  KERNEL(void, cut_region, (const Pixels&, const Region&, Index side, uint32_t* to))           \
+  /* These two return the faces, best first, in memory taken from the scratch. */              \
   KERNEL(Faces, find_faces, (const FacesProblem&, Scratch&))                                   \
+  KERNEL(Faces, refine_faces, (const RefiningProblem&, Scratch&))                              \
   KERNEL(void, cut_crops, (const CropProblem&))

@@ -322,7 +322,12 @@ class Network:
     def seconds(
         self, image: _Array, levels: tuple[Level, ...], band_pixels: int, threads: int, /
     ) -> list[float]: ...
+    def region_outputs(
+        self, image: _Array, regions: _Array, level: Level, threads: int, /
+    ) -> _Array: ...
 
+def regions_around(boxes: _Array, zoom: float, /) -> _Array: ...
+def cut_regions(image: _Array, regions: _Array, side: int, /) -> _Array: ...
 def resample(image: _Array, level: tuple[int, int, float], threads: int, /) -> _Array: ...
 def align_faces(
     image: _Array, landmarks: _Array, template: _Array, size: int, threads: int, /
@@ -345,6 +350,9 @@ class HeadGeometry:
 
 _Faces = tuple[_Array, _Array, _Array]  # boxes [K,4], scores [K] and extras [K,E]
 
+class Blend:
+    def __init__(self, *, logit_share: float, box_share: float, candidate_share: float) -> None: ...
+
 class Decoder:
     def __init__(
         self, *, logit_gain: float, logit_shift: float, extras: Sequence[Decoding]
@@ -358,6 +366,19 @@ class Decoder:
         threshold: float,
         /,
     ) -> _Faces: ...
+    def refine(
+        self,
+        boxes: _Array,
+        scores: _Array,
+        regions: _Array,
+        outputs: _Array,
+        counts: list[int],
+        blend: Blend,
+        width: float,
+        height: float,
+        threshold: float,
+        /,
+    ) -> tuple[_Faces, list[int]]: ...
     def detect(
         self,
         network: Network,

@@ -7,6 +7,8 @@ using namespace py::literals;
 
 // An int8 layer's channels fill whole runs of a 16-bit sum.
 constexpr Index kInt8Channels = kBytesInWord * kShortSumWords;
+// Within these, no position in a resized region overflows.
+constexpr Index kLargestRegionSide = 1 << 12, kFarthestRegionEdge = (1 << 30) - 1;
 
 Resampling resampling_of(Index rows, Index columns, double step) {
   require(rows > 0 && columns > 0 && rows <= INT32_MAX / columns && step > 0 && step < INT32_MAX);
@@ -47,6 +49,21 @@ py::array_t<uint8_t> resample(py::handle image, std::tuple<Index, Index, double>
   return words;
 }
 
+py::array_t<uint8_t> cut_regions(py::handle image, py::handle given_regions, Index side) {
+  const Pixels pixels = pixels_of(image);
+  const View<const Region, 1> regions = regions_of(given_regions);
+  require(side > 0 && side <= kLargestRegionSide);
+  py::array_t<uint8_t> crops({regions.size[0], side, side, kImageChannels});
+  uint32_t* words = reinterpret_cast<uint32_t*>(crops.mutable_data());
+  const auto cut_region = active_instruction_set().cut_region;
+  without_gil([&] {
+    for (Index i = 0; i < regions.size[0]; ++i) {
+      cut_region(pixels, regions.data[i], side, words + i * side * side);
+    }
+  });
+  return crops;
+}
+
 }  // namespace
 
 Pixels pixels_of(py::handle image) {
@@ -54,6 +71,18 @@ Pixels pixels_of(py::handle image) {
   require(py::isinstance<py::array>(image) && pixels.size[0] > 0 && pixels.size[1] > 0 &&
           pixels.size[2] == 3);
   return pixels;
+}
+
+View<const Region, 1> regions_of(py::handle given) {
+  const auto edges = contiguous_view_of<const int32_t, 2>(given);
+  require(edges.size[1] == 4);
+  const Region* regions = reinterpret_cast<const Region*>(edges.data);
+  for (Index i = 0; i < edges.size[0]; ++i) {
+    const auto [left, top, right, bottom] = regions[i];
+    require(left < right && top < bottom && std::min(left, top) >= -kFarthestRegionEdge &&
+            std::max(right, bottom) <= kFarthestRegionEdge);
+  }
+  return {regions, {edges.size[0]}, {1}};
 }
 
 Network::Network(std::vector<OwnedLayer> layers, int sum_bits, float input_scale,
@@ -148,6 +177,27 @@ Outputs Network::run(Scratch& scratch, const Pixels& image, const py::tuple& giv
   return outputs;
 }
 
+py::array_t<float> Network::region_outputs(py::handle image, py::handle given_regions,
+                                           const OwnedLevel& level, int threads) const {
+  check_level(level);
+  const Index side = level.resampling.rows;
+  require(side == level.resampling.columns && side <= kLargestRegionSide);
+  for (const Layer& layer : layers_) require(layer.is_output == (&layer == &layers_.back()));
+  const View<const Region, 1> regions = regions_of(given_regions);
+  py::array_t<float> outputs(
+      {regions.size[0], level.rows.back(), level.columns.back(), layers_.back().channels});
+  RegionsProblem problem;
+  problem.network = prepared_;
+  problem.image = pixels_of(image);
+  problem.regions = regions.data;
+  problem.count = regions.size[0];
+  problem.level = {level.resampling, level.rows.data(), level.columns.data()};
+  problem.outputs = outputs.mutable_data();
+  problem.threads = threads;
+  without_gil(kernels_.run_on_regions, problem);
+  return outputs;
+}
+
 void bind_image_network(py::module_& module) {
   py::class_<OwnedLevel>(module, "Level")
       .def(py::init(&new_level), py::kw_only(), "rows"_a, "columns"_a, "step"_a, "layer_rows"_a,
@@ -156,7 +206,9 @@ void bind_image_network(py::module_& module) {
       .def(py::init<std::vector<OwnedLayer>, int, float, float>(), py::kw_only(), "layers"_a,
            "sum_bits"_a, "input_scale"_a, "input_offset"_a)
       .def("outputs", outputs)
+      .def("region_outputs", &Network::region_outputs)
       .def("seconds", seconds);
+  module.def("cut_regions", cut_regions);
   module.def("resample", resample);
   module.def("sums_bytes_in",
              [](int bits) { return active_instruction_set().sums_bytes_in(bits); });

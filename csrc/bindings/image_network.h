@@ -6,6 +6,8 @@
 namespace facedet {
 
 Pixels pixels_of(py::handle image);
+// From contiguous int32 [count,4].
+View<const Region, 1> regions_of(py::handle given);
 
 struct OwnedLevel {
   Resampling resampling;
@@ -23,6 +25,11 @@ class Network {
   // `levels` is a tuple of OwnedLevel. The outputs are in memory taken from `scratch`.
   Outputs run(Scratch& scratch, const Pixels& image, const py::tuple& levels, Index band_pixels,
               int threads, double* seconds = nullptr) const;
+
+  // Returns [count,rows,columns,channels] of the last layer, for regions resized to a square
+  // `level`.
+  py::array_t<float> region_outputs(py::handle image, py::handle regions, const OwnedLevel& level,
+                                    int threads) const;
 
   size_t layer_count() const { return layers_.size(); }
 

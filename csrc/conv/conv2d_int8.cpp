@@ -10,12 +10,15 @@ const uint8_t* const* residual_pointers(Scratch& scratch, const Int8Residual& re
                                         const Tile& tile) {
   const auto& [image, first_row, shift] = residual;
   const uint8_t** pointers = scratch.take<const uint8_t*>(tile.pixels());
-  const Index width = tile.columns.count, column_stride = image.stride[kColumn];
-  for (Index y = 0; y < tile.rows.count; ++y) {
-    const Index row = (first_row + tile.rows.first + y) >> shift;
-    const uint8_t* start = image.data + row * image.stride[kRow];
-    for (Index x = 0; x < width; ++x) {
-      pointers[y * width + x] = start + ((tile.columns.first + x) >> shift) * column_stride;
+  const uint8_t** next = pointers;
+  const Index column_stride = image.stride[kColumn];
+  for (Index nth = tile.images.first; nth < tile.images.end(); ++nth) {
+    for (Index y = tile.rows.first; y < tile.rows.end(); ++y) {
+      const Index row = (first_row + y) >> shift;
+      const uint8_t* start = image.data + nth * image.stride[kBatch] + row * image.stride[kRow];
+      for (Index x = tile.columns.first, end = tile.columns.end(); x < end; ++x) {
+        *next++ = start + (x >> shift) * column_stride;
+      }
     }
   }
   return pointers;

@@ -7,7 +7,6 @@
 namespace facedet::FACEDET_ISA {
 namespace {
 
-constexpr double kSameFaceIou = 0.35;
 constexpr float kVotingIou = 0.5;
 // A voter has at least this share of its leader's score, so no box depends on the threshold.
 constexpr float kVoterShare = 0.5;

@@ -1,9 +1,11 @@
-// What the kernel that turns heads into faces is given.
+// What the kernels that turn heads into faces are given.
 #pragma once
 
-#include "../problems.h"
+#include "graph/problems.h"
 
 namespace facedet {
+
+constexpr double kSameFaceIou = 0.35;
 
 // Cell (y, x) of a head is at (centre + x * stride, centre + y * stride) in the image.
 struct HeadGeometry {
@@ -29,6 +31,25 @@ struct FacesProblem {
   const HeadGeometry* geometry;
   int head_count;
   HeadLayout layout;
+  float width, height;
+  double threshold;
+};
+
+// The refiner's part in a face's logit and box. A face scores at most its candidate's score over
+// `candidate_share`, so a threshold says which candidates are worth refining.
+struct Blend {
+  float logit_share, box_share, candidate_share;
+};
+
+// The candidates of one image. A cell of `outputs` gives positions from the centre of its region,
+// and they and its box's sides are in the region's sides.
+struct RefiningProblem {
+  const float *boxes, *scores;
+  const Region* regions;
+  const float* outputs;
+  Index count;
+  HeadLayout layout;
+  Blend blend;
   float width, height;
   double threshold;
 };

@@ -1,4 +1,4 @@
-// Runs a network's layers over an image pyramid.
+// Runs a network's layers over an image's pyramid, or over regions of it.
 #include <time.h>
 
 #include "graph/bands.h"
@@ -12,19 +12,17 @@ namespace {
 
 // The first layer converts this much of the image at a time, so that it stays in the cache.
 constexpr Index kInputChunkBytes = 96 << 10;
+// Enough for the last layers, of a few pixels each, to reuse their weights.
+constexpr Index kRegionsAtOnce = 6;
 
 struct Network : PreparedNetwork {
   const PreparedLayer** prepared;
 };
 
-void read_as_floats(const Network& network, const Pixels& image, Index row, uint32_t* words,
-                    float* __restrict to) {
-  read_row(image, row, words);
-  const uint8_t* bytes = reinterpret_cast<uint8_t*>(words);
+void normalize(const Network& network, const uint32_t* words, Index pixels, float* __restrict to) {
+  const uint8_t* bytes = reinterpret_cast<const uint8_t*>(words);
   const float scale = network.input_scale, offset = network.input_offset;
-  for (Index i = 0, count = image.size[1] * kImageChannels; i < count; ++i) {
-    to[i] = bytes[i] * scale + offset;
-  }
+  for (Index i = 0; i < pixels * kImageChannels; ++i) to[i] = bytes[i] * scale + offset;
 }
 
 void run_rows(const Network& network, const Bands& bands, int nth, const Rows& input, Range rows) {
@@ -49,7 +47,8 @@ void run_first_layer(const Network& network, const Bands& bands, Range range) {
       if (network.sum_bits) {
         read_row(bands.image, row, input.row<uint32_t>(row));
       } else {
-        read_as_floats(network, bands.image, row, words, input.row<float>(row));
+        read_row(bands.image, row, words);
+        normalize(network, words, input.width, input.row<float>(row));
       }
     }
     run_rows(network, bands, 0, input, rows);
@@ -88,6 +87,38 @@ void run_layer(const Network& network, const ImageProblem& problem, const Bands*
       end -= pixels_in(level);
     }
   });
+}
+
+// Takes some of the regions through every layer, on the calling thread.
+void run_regions(const Network& network, const RegionsProblem& problem, Range regions) {
+  Scratch scratch;
+  const auto whole = [&](Index height, Index width, Index channels, bool is_float) {
+    Rows rows{height, width, channels, is_float ? Index{sizeof(float)} : 1, 0, height, 0, nullptr};
+    rows.image_bytes = height * rows.row_bytes();
+    rows.data = scratch.take<char>(regions.count * rows.image_bytes);
+    return rows;
+  };
+  const Level& level = problem.level;
+  const Index side = level.resampling.rows;
+  Rows* values = scratch.take<Rows>(network.count + 1) + 1;
+  const Rows& input = values[kNoLayer] = whole(side, side, kImageChannels, !network.sum_bits);
+  uint32_t* words = scratch.take<uint32_t>(side * side);
+  for (Index i = 0; i < regions.count; ++i) {
+    const Region& region = problem.regions[regions.first + i];
+    cut_region(problem.image, region, side, network.sum_bits ? input.row<uint32_t>(0, i) : words);
+    if (!network.sum_bits) normalize(network, words, side * side, input.row<float>(0, i));
+  }
+  for (int nth = 0; nth < network.count; ++nth) {
+    const Layer& layer = network.layers[nth];
+    const bool is_float = layer.is_output || !network.sum_bits;
+    Rows& rows = values[nth] = whole(level.rows[nth], level.columns[nth], layer.channels, is_float);
+    if (layer.is_output) {
+      rows.data = reinterpret_cast<char*>(problem.outputs) + regions.first * rows.image_bytes;
+    }
+    const PreparedLayer& prepared = *network.prepared[nth];
+    const Range images{0, regions.count}, slices{0, prepared.slice_count};
+    prepared.run({values, rows, values[layer.input], images, {0, rows.height}, slices});
+  }
 }
 
 // A detector's scores need no guard, and without one they cannot depend on the threads.
@@ -158,6 +189,22 @@ void run_image_network(const ImageProblem& problem) {
       stopwatch.lap(nth);
     }
   }
+}
+
+void run_on_regions(const RegionsProblem& problem) {
+  if (problem.count == 0) return;
+  const Network& network = *static_cast<const Network*>(problem.network);
+  double cycles = 0;
+  for (int nth = 0; nth < network.count; ++nth) {
+    const Index pixels = problem.count * problem.level.rows[nth] * problem.level.columns[nth];
+    cycles += pixels * network.prepared[nth]->cycles_per_pixel;
+  }
+  const int threads = min<Index>(threads_worth(problem.threads, cycles), problem.count);
+  const Index groups =
+      min(round_up(ceil_div(problem.count, kRegionsAtOnce), threads), problem.count);
+  parallel_tasks(threads, groups, [&](Index nth) {
+    run_regions(network, problem, part_of(problem.count, groups, nth));
+  });
 }
 
 }  // namespace facedet::FACEDET_ISA

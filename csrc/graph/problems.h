@@ -14,6 +14,11 @@ struct Resampling {
   double step;
 };
 
+// Whole pixels, of which some may lie outside the image. The ends are excluded.
+struct Region {
+  int32_t left, top, right, bottom;
+};
+
 enum class LayerKind {
   kInput,  // a tensor that the caller gives
   kConv,
@@ -114,6 +119,17 @@ struct ImageProblem {
   Index band_pixels;              // how much of the first level to hold at a time
   int threads;
   double* seconds;  // or null; gains each layer's time, and after them that of making the levels
+};
+
+// Runs an image network, whose last layer is its only output, on regions resized to one square.
+struct RegionsProblem {
+  const PreparedNetwork* network;
+  Pixels image;
+  const Region* regions;
+  Index count;
+  Level level;     // the square
+  float* outputs;  // contiguous [count, rows, columns, channels]
+  int threads;
 };
 
 // Runs any layers in float32 on a batch.

@@ -35,7 +35,11 @@ def register(commands: argparse._SubParsersAction) -> None:
         help="draw this share of the samples, such as 0.2, from another data set; may be repeated",
     )
     add("--classes", nargs="+", metavar="NAME", help="the classes that are faces")
-    add("--model", choices=["single-stage", "window", "lab"], help="default: single-stage")
+    add(
+        "--model",
+        choices=["single-stage", "refiner", "window", "lab"],
+        help="default: single-stage",
+    )
     start = parser.add_mutually_exclusive_group().add_argument
     start("--init", metavar="WEIGHTS", help="fine-tune a weights file, or a shipped model by name")
     start("--backbone", type=Path, metavar="FILE", help="a pretrained ResNet-18 or ResNet-34")
@@ -44,7 +48,12 @@ def register(commands: argparse._SubParsersAction) -> None:
     add("--rounds", type=_count, default=20, help="default: %(default)s")
     add("--steps", type=_count, default=1500, help="batches in a round (default: %(default)s)")
     add("--learning-rate", type=_rate, metavar="RATE", help="default: 0.003, or 0.0003 with --init")
-    add("--batch-size", type=_count, metavar="MOSAICS", help="default: 16")
+    add(
+        "--batch-size",
+        type=_count,
+        metavar="SAMPLES",
+        help="default: 16 mosaics, or 256 crops for a refiner",
+    )
     add(
         "--memory",
         type=_rate,

@@ -2,8 +2,14 @@
 
 from collections.abc import Sequence
 
-from facedet_fast.detector.head import BASIC_CHANNELS, BASIC_OUTPUTS, LANDMARK_OUTPUTS, Calibration
-from facedet_fast.detector.model import Head, SingleStageModel
+from facedet_fast.detector.head import (
+    BASIC_CHANNELS,
+    BASIC_OUTPUTS,
+    LANDMARK_OUTPUTS,
+    Calibration,
+    channel_count,
+)
+from facedet_fast.detector.model import Head, Refiner, SingleStageModel
 from facedet_fast.graph import IMAGE, Conv, Graph, ImageNode
 
 # The first node reads RGB from 0 to 255 as (pixel - PIXEL_MEAN) / PIXEL_SCALE.
@@ -13,16 +19,40 @@ PIXEL_MEAN, PIXEL_SCALE = 128, 64
 def default_model(landmarks: bool = False) -> SingleStageModel:
     """Dense 3x3 layers behind a stride-4 stem, in widths that fill the kernels' registers."""
     backbone = [
-        Conv("stem", IMAGE, 32, kernel=4, stride=4),
-        Conv("down8", "stem", 48, stride=2),
-        Conv("stage8", "down8", 48),
-        Conv("down16", "stage8", 96, stride=2),
-        *residual_block("stage16", "down16", 96, inner=96),
+        *_down_to_stride_16(),
         Conv("down32", "stage16", 128, stride=2),
         *residual_block("early32", "down32", 128, inner=128),
         *residual_block("stage32", "early32", 128, inner=128),
     ]
     return model_on(backbone, "stage8", "stage16", "stage32", landmarks)
+
+
+def default_refiner(outputs: Sequence[str]) -> Refiner:
+    """The default model's first layers, so that it can start from theirs, and a dense one."""
+    nodes = (
+        *_down_to_stride_16(),
+        Conv("dense", "stage16", 128, kernel=4, stride=4),
+        head_node("head", "dense")._replace(channels=channel_count(outputs)),
+    )
+    return Refiner(
+        Graph(nodes, ("head",), PIXEL_MEAN, PIXEL_SCALE),
+        side=64,
+        zoom=1.875,
+        logit_share=0.6,
+        box_share=0.7,
+        candidate_share=0.03,
+        calibration=Calibration(gain=1.0, shift=0.0),
+    )
+
+
+def _down_to_stride_16() -> list[Conv]:
+    return [
+        Conv("stem", IMAGE, 32, kernel=4, stride=4),
+        Conv("down8", "stem", 48, stride=2),
+        Conv("stage8", "down8", 48),
+        Conv("down16", "stage8", 96, stride=2),
+        *residual_block("stage16", "down16", 96, inner=96),
+    ]
 
 
 def model_on(

@@ -5,10 +5,12 @@ from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
 from facedet_fast.detector.head import Calibration, channel_count
-from facedet_fast.graph import Conv, Graph
+from facedet_fast.graph import Conv, Graph, Level
 from facedet_fast.graph.image_graph import check_between
+from facedet_fast.ops.checks import integer
 
 SINGLE_STAGE = "single_stage"
+REFINER_PREFIX = "refiner."  # of its tensors' names
 
 # A small file must not ask for much memory or time. A ResNet-34 with heads has 45 nodes, and
 # computes about 80 values for each pixel of the image.
@@ -16,6 +18,9 @@ _MOST_NODES, _MOST_VALUES_A_PIXEL = 512, 256
 _MOST_HEAD_VALUES_A_PIXEL = 2  # unlike the others, these are held for the whole image
 _LARGEST_KERNEL, _LARGEST_STRIDE, _MOST_CHANNELS = 31, 256, 4096
 _TALLEST_FACE, _LARGEST_THUMBNAIL = 4096, 1024
+_LARGEST_CROP, _WIDEST_ZOOM = 128, 4
+# No weaker candidate is refined, so that a threshold of 0 does not refine the whole image.
+_LOWEST_CANDIDATE = 0.001
 
 
 class Head(NamedTuple):
@@ -23,6 +28,64 @@ class Head(NamedTuple):
 
     name: str
     face_heights: tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Refiner:
+    """A second network, which looks again at each candidate that the first one finds.
+
+    Args:
+        graph: takes a crop to one cell, which has the channels of the first network's heads.
+        side: of a crop.
+        zoom: a crop shows this many times its candidate's width and height.
+        logit_share, box_share: the refiner's weight in a face's logit and box. The candidate's own
+            have the rest.
+        candidate_share: a candidate scores at least this share of what its face does.
+        calibration: of the blended logit.
+
+    Raises:
+        TypeError, ValueError: naming the field that is wrong, or the limit that the graph passes.
+    """
+
+    graph: Graph
+    side: int
+    zoom: float
+    logit_share: float
+    box_share: float
+    candidate_share: float
+    calibration: Calibration
+
+    def __post_init__(self) -> None:
+        _check_size(self.graph)
+        check_between("the refiner's side", integer("side", self.side, 1), 1, _LARGEST_CROP)
+        last = self.graph.nodes[-1].name
+        if self.graph.outputs != (last,) or self.graph.sides(self.side)[last] != 1:
+            raise ValueError("the refiner's last node must be its only output, and give one cell")
+        check_between("the refiner's zoom", self.zoom, 1, _WIDEST_ZOOM)
+        check_between("logit_share", self.logit_share, 0, 1)
+        check_between("box_share", self.box_share, 0, 1)
+        check_between("candidate_share", self.candidate_share, _LOWEST_CANDIDATE, 1)
+        _check_calibration(self.calibration)
+
+    @property
+    def level(self) -> Level:
+        """The size at which the graph runs."""
+        return Level(self.side, self.side, 1.0)
+
+    def candidate_threshold(self, threshold: float) -> float:
+        """Return the score that a candidate needs, if its face is to score above `threshold`."""
+        return max(self.candidate_share * threshold, _LOWEST_CANDIDATE)
+
+    def header(self) -> dict[str, Any]:
+        """Return the refiner's entry in the header of a weights file."""
+        graph, calibration = self.graph.to_json(), self.calibration._asdict()
+        return {**vars(self), "graph": graph, "calibration": calibration}
+
+    @classmethod
+    def from_header(cls, entry: Mapping[str, Any]) -> Self:
+        """Undo `header`."""
+        graph, calibration = Graph.from_json(entry["graph"]), Calibration(**entry["calibration"])
+        return cls(**{**entry, "graph": graph, "calibration": calibration})
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +100,7 @@ class SingleStageModel:
         level_heights: in a level's own pixels. Each level of the pyramid takes over from the one
             before at the first height, and leaves to the next one what is above the second.
         thumbnail_side: an image with no side longer than this is searched at twice its size.
+        refiner: if there is one, the heads' faces are only its candidates.
 
     Raises:
         TypeError, ValueError: naming the field that is wrong, or the limit that the graph passes.
@@ -50,6 +114,7 @@ class SingleStageModel:
     smallest_face: float
     level_heights: tuple[float, float]
     thumbnail_side: int = 0
+    refiner: Refiner | None = None
 
     def __post_init__(self) -> None:
         _check_size(self.graph)
@@ -57,12 +122,11 @@ class SingleStageModel:
             raise ValueError(f"the heads must be the graph's outputs, {self.graph.outputs}")
         for name, face_heights in self.heads:
             _check_heights(f"face_heights of {name!r}", face_heights)
-            channels, needed = self.graph.grids[name].channels, channel_count(self.outputs)
-            if channels != needed:
-                raise ValueError(f"head {name!r} has {channels} channels, not {needed}")
+        _check_heads(self.graph, self.outputs)
+        if self.refiner:
+            _check_heads(self.refiner.graph, self.outputs)
         _check_heights("level_heights", self.level_heights)
-        check_between("the calibration's gain", self.calibration.gain, 1e-3, 1e3)
-        check_between("the calibration's shift", self.calibration.shift, -1e3, 1e3)
+        _check_calibration(self.calibration)
         check_between("threshold", self.threshold, 0, 1)
         check_between("smallest_face", self.smallest_face, 2, _TALLEST_FACE)
         check_between("thumbnail_side", self.thumbnail_side, 0, _LARGEST_THUMBNAIL)
@@ -73,14 +137,15 @@ class SingleStageModel:
         return self.smallest_face
 
     def with_outputs(self, outputs: Sequence[str]) -> Self:
-        """Return the model with heads that give `outputs` instead."""
+        """Return the model with heads that give `outputs` instead, and without a refiner."""
         nodes = tuple(
             node._replace(channels=channel_count(outputs))
             if isinstance(node, Conv) and node.name in self.graph.outputs
             else node
             for node in self.graph.nodes
         )
-        return replace(self, graph=replace(self.graph, nodes=nodes), outputs=tuple(outputs))
+        graph = replace(self.graph, nodes=nodes)
+        return replace(self, graph=graph, outputs=tuple(outputs), refiner=None)
 
     def header(self) -> dict[str, Any]:
         """Return the header of the model's weights file."""
@@ -90,6 +155,7 @@ class SingleStageModel:
             "graph": self.graph.to_json(),
             "heads": [head._asdict() for head in self.heads],
             "calibration": self.calibration._asdict(),
+            "refiner": self.refiner and self.refiner.header(),
         }
 
     @classmethod
@@ -104,6 +170,7 @@ class SingleStageModel:
             smallest_face=header["smallest_face"],
             level_heights=tuple(header["level_heights"]),
             thumbnail_side=header.get("thumbnail_side", 0),
+            refiner=Refiner.from_header(header["refiner"]) if header.get("refiner") else None,
         )
 
 
@@ -138,6 +205,18 @@ class WindowModel:
     def from_header(cls, header: Mapping[str, Any]) -> Self:
         """Undo `header`."""
         return cls(**{field.name: header[field.name] for field in fields(cls)})
+
+
+def _check_heads(graph: Graph, outputs: Sequence[str]) -> None:
+    for name in graph.outputs:
+        channels, needed = graph.grids[name].channels, channel_count(outputs)
+        if channels != needed:
+            raise ValueError(f"head {name!r} has {channels} channels, not {needed}")
+
+
+def _check_calibration(calibration: Calibration) -> None:
+    check_between("the calibration's gain", calibration.gain, 1e-3, 1e3)
+    check_between("the calibration's shift", calibration.shift, -1e3, 1e3)
 
 
 def _check_heights(name: str, heights: tuple[float, float]) -> None:

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from facedet_fast.detector.model import SingleStageModel
+from facedet_fast.detector.refining import refiner_plan
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import Weights, WeightsSource, model_of, read_weights
 from facedet_fast.graph.folding import ACTIVATION_MAX, check_finite, fold
@@ -22,6 +23,8 @@ def load_network(source: WeightsSource | Weights = None) -> nn.Module:
     with weights.blamed(), torch.random.fork_rng(devices=[]):
         if isinstance(model, SingleStageModel):
             fold(model.graph, weights.tensors)  # only tensors that the file holds are allocated
+            if model.refiner:
+                refiner_plan(model.refiner, weights.tensors)
             network: nn.Module = SingleStageNetwork(model)
         else:
             network = WINDOW_NETWORKS[model.architecture]()

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from facedet_fast.detector.head import BOX_STRIDES, EXTRA_OUTPUTS, LANDMARK_OUTPUTS, channels_of
 from facedet_fast.detector.model import SingleStageModel
+from facedet_fast.detector.refiner_network import RefinerNetwork
 from facedet_fast.graph import Grid
 from facedet_fast.graph.module import GraphModule
 
@@ -17,6 +18,8 @@ _INITIAL_LOGIT = -4.5
 
 class SingleStageNetwork(GraphModule):
     """RGB [B,3,H,W] from 0 to 255 -> one [B,channels,rows,columns] for each of `heads`.
+
+    `refiner` is the module of the model's refiner, or None. A call does not run it.
 
     Example:
         >>> from facedet_fast.detector.architecture import default_model
@@ -31,9 +34,13 @@ class SingleStageNetwork(GraphModule):
         self.grids, self.heads = model.graph.grids, model.graph.outputs
         for name in self.heads:
             self._initialize_head(self.get_submodule(name))
+        self.refiner = model.refiner and RefinerNetwork(model.refiner, model.outputs)
 
     def with_outputs(self, outputs: Sequence[str]) -> Self:
-        """Return a copy on the CPU whose heads give `outputs`. Those that are new are untrained."""
+        """Return a copy on the CPU whose heads give `outputs`. Those that are new are untrained.
+
+        The copy has no refiner.
+        """
         copy = type(self)(self.model.with_outputs(outputs)).train(self.training)
         old, new = channels_of(self.model.outputs), channels_of(copy.model.outputs)
         state = copy.state_dict()  # shares the module's memory
@@ -41,7 +48,7 @@ class SingleStageNetwork(GraphModule):
             if key.partition(".")[0] in self.heads and value.ndim:
                 for name in old.keys() & new.keys():
                     state[key][new[name]] = value[old[name]]
-            else:
+            elif key in state:
                 state[key].copy_(value)
         return copy
 

@@ -48,6 +48,13 @@ class CpuNetwork:
         sized = native_levels(self.graph, levels)
         return self.native.outputs(pixels, sized, self.band_pixels, threads)
 
+    def region_outputs(
+        self, pixels: np.ndarray, regions: np.ndarray, square: Level, threads: int
+    ) -> np.ndarray:
+        """Resize each of `regions`, int32 xyxy, to `square`: float32 [K,rows,columns,channels]."""
+        (sized,) = native_levels(self.graph, (square,))
+        return self.native.region_outputs(pixels, regions, sized, threads)
+
     def seconds(self, pixels: np.ndarray, levels: tuple[Level, ...], threads: int) -> list[float]:
         """Time one pass: each node over all the levels, and last the making of those levels."""
         sized = native_levels(self.graph, levels)

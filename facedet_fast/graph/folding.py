@@ -28,24 +28,28 @@ class Plan(NamedTuple):
     folded: dict[str, Folded]
 
 
-def fold(graph: Graph, tensors: Mapping[str, np.ndarray]) -> Plan:
+def fold(graph: Graph, tensors: Mapping[str, np.ndarray], prefix: str = "") -> Plan:
     """Return the plan of a graph and the tensors that `GraphModule.export` gave.
+
+    Their names in `tensors` start with `prefix`.
 
     Raises:
         ValueError: a tensor is missing, has the wrong shape, or is not finite.
     """
     with np.errstate(all="ignore"):  # what is not finite is reported by name
         folded = {
-            node.name: _fold(node, graph.grids[node.input].channels, tensors)
+            node.name: _fold(node, graph.grids[node.input].channels, tensors, prefix)
             for node in graph.nodes
             if isinstance(node, Conv)
         }
     return Plan(graph, folded)
 
 
-def _fold(node: Conv, inputs: int, tensors: Mapping[str, np.ndarray]) -> Folded:
+def _fold(node: Conv, inputs: int, tensors: Mapping[str, np.ndarray], prefix: str) -> Folded:
+    own = prefix + node.name
+
     def stored(part: str, *filter_shape: int) -> np.ndarray:
-        name, shape = f"{node.name}.{part}", (node.channels, *filter_shape)
+        name, shape = f"{own}.{part}", (node.channels, *filter_shape)
         if name not in tensors:
             raise ValueError(f"tensor {name!r} is missing")
         if tensors[name].shape != shape:
@@ -53,7 +57,7 @@ def _fold(node: Conv, inputs: int, tensors: Mapping[str, np.ndarray]) -> Folded:
         return tensors[name]
 
     def per_channel(part: str) -> np.ndarray:
-        return check_finite(f"{node.name}.{part}", stored(part).astype(np.float32))
+        return check_finite(f"{own}.{part}", stored(part).astype(np.float32))
 
     weight = stored("conv.weight", inputs, node.kernel, node.kernel)
     weight = weight.transpose(0, 2, 3, 1).astype(np.float32, order="C")
@@ -65,7 +69,7 @@ def _fold(node: Conv, inputs: int, tensors: Mapping[str, np.ndarray]) -> Folded:
     else:
         bias = per_channel("conv.bias")
     activation_max = per_channel(ACTIVATION_MAX) if node.activation == "relu" else None
-    return Folded(check_finite(node.name, weight), check_finite(node.name, bias), activation_max)
+    return Folded(check_finite(own, weight), check_finite(own, bias), activation_max)
 
 
 def batch_norm_affine(

@@ -16,8 +16,9 @@ from facedet_fast.evaluation.matching import judge, nearest_faces
 USUAL_CALIBRATION = Calibration(2.5, -1.25)
 # The inverse variance of that belief: a standard deviation of 0.5 in the gain and in the shift.
 _PRIOR_PRECISION = 4.0
-# A steeper map would push doubtful faces under the lowest score that AP counts, and so lose them.
-_GAINS = 0.5, USUAL_CALIBRATION.gain
+# The highest is the usual one: a steeper map would push doubtful faces under the lowest score that
+# AP counts, and so lose them.
+_LOWEST_GAIN = 0.5
 _NEWTON_STEPS, _LONGEST_STEP = 100, 0.5  # a longer one can overshoot
 # The threshold is as if this many more faces had been held out, and had asked for even odds.
 _PRIOR_FACES, _EVEN_ODDS = 100, 0.5
@@ -26,9 +27,11 @@ _LOWEST_THRESHOLD = 0.3
 
 
 def calibrate(
-    photographs: Sequence[Photograph], detections: Sequence[Detections]
+    photographs: Sequence[Photograph],
+    detections: Sequence[Detections],
+    usual: Calibration = USUAL_CALIBRATION,
 ) -> tuple[Calibration, float]:
-    """Return a calibration and a threshold, from `detections` scored by `USUAL_CALIBRATION`.
+    """Return a calibration and a threshold, from `detections` scored by `usual`.
 
     A calibrated score is the share of such boxes that are faces. The threshold is the one that
     maximises F1: for calibrated scores that is half the best F1, which is far steadier than the
@@ -40,14 +43,14 @@ def calibrate(
     best = threshold_for_best_f1(curve)
     fitted = max(best.f1 / 2 if best else 0.0, _LOWEST_THRESHOLD)
     threshold = (curve.faces * fitted + _PRIOR_FACES * _EVEN_ODDS) / (curve.faces + _PRIOR_FACES)
-    return _logistic_fit(curve), round(threshold, 2)
+    return _logistic_fit(curve, usual), round(threshold, 2)
 
 
-def _logistic_fit(curve: Curve) -> Calibration:
+def _logistic_fit(curve: Curve, usual: Calibration) -> Calibration:
     """Platt scaling, with a Gaussian prior and a bounded gain."""
-    prior = np.array(USUAL_CALIBRATION)
+    prior = np.array(usual)
     scores = curve.scores.clip(1e-7, 1 - 1e-7)
-    logits = (np.log(scores / (1 - scores)) - USUAL_CALIBRATION.shift) / USUAL_CALIBRATION.gain
+    logits = (np.log(scores / (1 - scores)) - usual.shift) / usual.gain
     inputs, is_hit = np.stack([logits, np.ones_like(logits)]), np.diff(curve.hits, prepend=0)
     fit = prior.copy()
     for _ in range(_NEWTON_STEPS):
@@ -55,7 +58,7 @@ def _logistic_fit(curve: Curve) -> Calibration:
         gradient = inputs @ (chances - is_hit) + _PRIOR_PRECISION * (fit - prior)
         hessian = inputs * chances * (1 - chances) @ inputs.T + _PRIOR_PRECISION * np.eye(2)
         step = np.linalg.solve(hessian, gradient)
-        bounded_gain = np.clip(fit[0] - step[0], *_GAINS)
+        bounded_gain = np.clip(fit[0] - step[0], _LOWEST_GAIN, usual.gain)
         if bounded_gain != fit[0] - step[0]:  # take the best shift for the gain at its bound
             step[0] = fit[0] - bounded_gain
             step[1] = (gradient[1] - hessian[1, 0] * step[0]) / hessian[1, 1]

@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from facedet_fast.compiling import cached_njit
-from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.graph import IMAGE, Conv
+from facedet_fast.graph.module import GraphModule
 from facedet_fast.ops.conv import conv2d_unfold
 from facedet_fast.ops.modules import swap_convolutions
 from facedet_fast.training.batch_norm import batch_norm_relu, elements_of
@@ -26,12 +26,12 @@ _our_conv2d = partial(conv2d_unfold, algorithm="winograd")
 def training_module(network: nn.Module) -> nn.Module:
     """Return a module with `network`'s parameters that takes a task's batches to its outputs.
 
-    A window network takes RGB [B,3,H,W] on the CPU. A single-stage one takes RGBX bytes [B,4,H,W]
+    A window network takes RGB [B,3,H,W] on the CPU. A graph's module takes RGBX bytes [B,4,H,W]
     with adjacent channels, on its own device.
     """
     device = next(network.parameters()).device
     dtype = fastest_dtype(device)
-    if isinstance(network, SingleStageNetwork):
+    if isinstance(network, GraphModule):
         return (FusedNetwork if device.type == "cpu" else GpuNetwork)(network, dtype)
     if device.type == "cpu" and dtype == torch.float32:
         swap_convolutions(network, algorithm="winograd")
@@ -51,9 +51,9 @@ class _Autocast(nn.Module):
 
 
 class FusedNetwork(nn.Module):
-    """A single-stage network in training mode, with one op for all that follows a convolution."""
+    """A graph's module in training mode, with one op for all that follows a convolution."""
 
-    def __init__(self, network: SingleStageNetwork, dtype: torch.dtype) -> None:
+    def __init__(self, network: GraphModule, dtype: torch.dtype) -> None:
         super().__init__()
         self.network, self._dtype = network, dtype
         # In float32 ours is faster than torch's.
@@ -79,7 +79,7 @@ class FusedNetwork(nn.Module):
             else:
                 result = _add_and_rectify(result, residual, relu)
             features[node.name] = result
-        return [features[name] for name in self.network.heads]
+        return [features[name] for name in self.network.graph.outputs]
 
     def _normalize(
         self, input: Tensor, norm: nn.BatchNorm2d, residual: Tensor | None, relu: bool
@@ -125,7 +125,7 @@ class FusedNetwork(nn.Module):
 class GpuNetwork(FusedNetwork):
     """The same on torch's own ops. cuDNN too is far quicker on patches than on three channels."""
 
-    def __init__(self, network: SingleStageNetwork, dtype: torch.dtype) -> None:
+    def __init__(self, network: GraphModule, dtype: torch.dtype) -> None:
         super().__init__(network, dtype)
         self._conv2d, self._uses_winograd = F.conv2d, False
 

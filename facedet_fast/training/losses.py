@@ -1,10 +1,14 @@
 """What the networks minimise."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from facedet_fast.detector.head import channels_of
 from facedet_fast.detector.model import SingleStageModel
+from facedet_fast.detector.refiner_network import frames_of, refined_boxes
 from facedet_fast.detector.single_stage import decode_boxes, decode_landmarks
 from facedet_fast.graph import Grid
 from facedet_fast.reference.iou import box_iou
@@ -17,6 +21,9 @@ _NEARBY_WEIGHT, _BACKGROUND_WEIGHT, _LANDMARK_WEIGHT = 0.15, 2.0, 0.5
 _FINDING_IOU = 0.55
 # The points of a face smaller than this, in pixels, are largely guesses, and count for less.
 _SHARP_FACE_SIZE = 24
+# Between these overlaps, a refined box goes from missing its face to finding it.
+_MISSING_IOU, _SURE_IOU = 0.4, 0.6
+_REFINER_LOCATION_WEIGHT = 2.0
 
 
 def window_loss(outputs: Tensor, labels: Tensor, offsets: Tensor) -> Tensor:
@@ -74,6 +81,23 @@ def head_loss(
     targets[cells] = overlaps * as_face / (as_face + as_background).clamp(min=1e-12)
     score_loss = F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
     return location_loss + score_loss
+
+
+def refiner_loss(outputs: Tensor, names: Sequence[str], regions: Tensor, faces: Tensor) -> Tensor:
+    """Return the mean loss of a refiner's `outputs` [K,channels], which are those of `names`.
+
+    `faces` has a row for each of `regions`. The score learns whether the refined box finds it.
+    """
+    boxes, true_boxes, chances = refined_boxes(outputs, regions), faces[:, BOX], faces[:, CHANCE]
+    errors = 1 - box_iou(boxes, true_boxes, "distance", aligned=True)
+    if "landmarks" in names:
+        centres, sides = frames_of(regions)
+        offsets = outputs[:, channels_of(names)["landmarks"]].unflatten(1, (-1, 2))
+        errors = errors + _landmark_errors(centres[:, None] + offsets * sides[:, None], faces)
+    overlaps = box_iou(boxes.detach(), true_boxes, aligned=True)
+    finds = ((overlaps - _MISSING_IOU) / (_SURE_IOU - _MISSING_IOU)).clamp(0, 1)
+    score_loss = F.binary_cross_entropy_with_logits(outputs[:, 0], chances * finds)
+    return score_loss + _REFINER_LOCATION_WEIGHT * (chances * errors).mean()
 
 
 def _cells_to_decode(has_face: Tensor) -> Tensor | slice:

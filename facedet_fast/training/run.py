@@ -14,6 +14,7 @@ from facedet_fast.allocator import keep_freed_memory
 from facedet_fast.datasets import Photograph
 from facedet_fast.detector.devices import checked_device
 from facedet_fast.detector.model import WindowModel
+from facedet_fast.detector.refiner_network import RefinerNetwork
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import MODELS, write_weights
 from facedet_fast.training.checkpoints import (
@@ -34,9 +35,10 @@ from facedet_fast.training.progress import (
     recorded_progress,
     resumed_progress,
 )
+from facedet_fast.training.refiner_task import CROPS_IN_A_BATCH, RefinerTask
 from facedet_fast.training.scenes import Scene
 from facedet_fast.training.single_stage_task import BATCH_SIZE, SingleStageTask
-from facedet_fast.training.starting_point import Start, lend_landmarks, starting_point
+from facedet_fast.training.starting_point import REFINER, Start, lend_landmarks, starting_point
 from facedet_fast.training.steps import fastest_step
 from facedet_fast.training.task import Task, Trained
 from facedet_fast.training.window_task import WindowTask
@@ -60,14 +62,14 @@ class Recipe:
     rounds: int
     steps: int
     seed: int = 0
-    model: str | None = None  # one of MODELS; by default that of `init`, or the single-stage one
+    model: str | None = None  # as `starting_point` takes it
     init: str | None = None
     backbone: Path | None = None
     learning_rate: float | None = None
     device: str = "cpu"
     continue_from: Path | None = None
     stop_after: int | None = None
-    batch_size: int | None = None  # mosaics
+    batch_size: int | None = None  # mosaics, or a refiner's crops
     memory: float = BUDGET_BYTES / 1e9  # gigabytes of decoded photographs
 
     @property
@@ -134,7 +136,7 @@ class Run:
             if start.weights and start.has_landmarks and not has_landmark_labels:
                 lend_landmarks(start.weights, working_set.scenes)
             held_out = read_scenes(validation, _HELD_OUT_BYTES)
-            self.task = _task(start, working_set, held_out, recipe.batch_size or BATCH_SIZE)
+            self.task = _task(start, working_set, held_out, recipe.batch_size)
         if checkpoint:
             restore(checkpoint, self.task, self._optimizer)
         keep_freed_memory()
@@ -193,6 +195,8 @@ def _first_progress(recipe: Recipe, start: Start, data: str) -> Progress:
         rounds, pretrained, rate = before.rounds, before.pretrained, before.settings[RATE]
     if recipe.init in MODELS:
         origin = recipe.init
+    elif start.weights and start.architecture == REFINER:
+        origin = str(start.weights.header.get("checksum"))  # it covers the first stage too
     else:
         origin = network_digest(start.network) if start.weights or recipe.backbone else "new"
     settings |= {RATE: recipe.learning_rate or rate, DATA: data, ORIGIN: origin}
@@ -204,8 +208,14 @@ def _has_landmarks(photograph: Photograph) -> bool:
     return photograph.landmarks is not None and bool(np.isfinite(photograph.landmarks).any())
 
 
-def _task(start: Start, training: WorkingSet, validation: Sequence[Scene], batch_size: int) -> Task:
+def _task(
+    start: Start, training: WorkingSet, validation: Sequence[Scene], batch_size: int | None
+) -> Task:
     if isinstance(start.model, WindowModel):
         return WindowTask(start.model, start.network, training, validation)
+    if isinstance(start.network, RefinerNetwork):
+        assert start.weights
+        both_stages = start.model, start.weights.tensors, start.network
+        return RefinerTask(*both_stages, training, validation, batch_size or CROPS_IN_A_BATCH)
     assert isinstance(start.network, SingleStageNetwork)
-    return SingleStageTask(start.network, training, validation, batch_size)
+    return SingleStageTask(start.network, training, validation, batch_size or BATCH_SIZE)

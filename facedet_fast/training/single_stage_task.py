@@ -8,12 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from facedet_fast.detections import Detections
-from facedet_fast.detector.cpu_runner import CpuRunner
+from facedet_fast.detector.head import Calibration
 from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.detector.single_stage import SingleStageNetwork
-from facedet_fast.evaluation import AP_THRESHOLD, ap_by_height, landmark_errors
-from facedet_fast.training.calibration import USUAL_CALIBRATION, calibrate
+from facedet_fast.training.calibration import USUAL_CALIBRATION
 from facedet_fast.training.faces import BOX, CHANCE, COLUMNS, POINTS
 from facedet_fast.training.losses import head_loss
 from facedet_fast.training.mined_spots import MinedSpots
@@ -22,6 +20,7 @@ from facedet_fast.training.prefetching import prefetched
 from facedet_fast.training.scenes import Scene, as_rgb
 from facedet_fast.training.targets import BACKGROUND, POSITIVE, assign_batch
 from facedet_fast.training.task import Sample, Trained
+from facedet_fast.training.validation import validated
 from facedet_fast.training.working_set import WorkingSet
 
 BATCH_SIZE = 16
@@ -95,26 +94,14 @@ class SingleStageTask:
         self._mined.add(targets[0].cpu().numpy(), np.concatenate(mosaics), np.concatenate(points))
 
     def validate(self) -> Trained:
-        """Fit the calibration and the threshold, then measure as the detector runs.
-
-        The merit is the mean AP for faces from 50, 30 and 10 pixels high, less the median landmark
-        error if there is one.
-        """
         rng = np.random.default_rng(0)
         batches = (as_batch(self._plain_draw(rng, _RANGE_MOSAICS, side)[0]) for side in SIDES)
         tensors = self.network.export(batch[:, :3] for batch in batches)
-        photographs = [scene.photograph for scene in self._validation]
-        model = replace(self.model, calibration=USUAL_CALIBRATION, thumbnail_side=_THUMBNAIL_SIDE)
-        calibration, threshold = calibrate(photographs, self._detect_held_out(model, tensors))
-        model = replace(model, calibration=calibration, threshold=threshold)
-        found = self._detect_held_out(model, tensors)
-        levels = [ap for ap in ap_by_height(photographs, found) if not np.isnan(ap)]
-        merit = float(np.mean(levels)) if levels else 0.0
-        summary = f"AP {merit:.3f}" if levels else "photographs have no face to measure"
-        if "landmarks" in self.model.outputs and len(errors := landmark_errors(photographs, found)):
-            merit -= float(np.median(errors))
-            summary += f", landmark error {np.median(errors):.3f}"
-        return Trained(model, tensors, merit, summary)
+
+        def model_with(calibration: Calibration) -> SingleStageModel:
+            return replace(self.model, calibration=calibration, thumbnail_side=_THUMBNAIL_SIDE)
+
+        return validated(model_with, USUAL_CALIBRATION, tensors, self._validation)
 
     def sheet(self, rng: np.random.Generator, count: int) -> list[Sample]:
         words, (faces, face_starts, _) = self._plain_draw(rng, count, SIDES[0])
@@ -136,14 +123,6 @@ class SingleStageTask:
         pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=is_for_gpu)
         shown = self._mosaics.draw(rng, pixels.numpy().view(np.uint32)[..., 0], mined)
         return [pixels.permute(0, 3, 1, 2), *self.targets_of(shown, side)]
-
-    def _detect_held_out(
-        self, model: SingleStageModel, tensors: dict[str, np.ndarray]
-    ) -> list[Detections]:
-        runner, threads = CpuRunner(model, tensors, "auto"), torch.get_num_threads()
-        return [
-            runner.find_faces(one.pixels, 1.0, AP_THRESHOLD, threads) for one in self._validation
-        ]
 
     def _plain_draw(
         self, rng: np.random.Generator, count: int, side: int

@@ -1,6 +1,7 @@
 """The network that a run starts from."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,10 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from facedet_fast.detector.architecture import default_model
+from facedet_fast.detector.architecture import default_model, default_refiner
 from facedet_fast.detector.cpu_runner import CpuRunner
 from facedet_fast.detector.model import SingleStageModel, WindowModel
 from facedet_fast.detector.networks import load_network
+from facedet_fast.detector.refiner_network import RefinerNetwork
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import MODELS, SINGLE_STAGE, Weights, model_of, read_weights
 from facedet_fast.ops.iou import match_boxes
@@ -21,6 +23,7 @@ from facedet_fast.training.scenes import Scene
 from facedet_fast.training.task import Model
 from facedet_fast.windows.networks import WINDOW_NETWORKS
 
+REFINER = "refiner"
 # A detection lends its landmarks to a labelled face if it scores and overlaps this much.
 _LENDING_SCORE, _LENDING_IOU = 0.3, 0.5
 
@@ -35,7 +38,7 @@ class Start(NamedTuple):
     weights: Weights | None = None
 
     def with_landmarks(self, wanted: bool) -> "Start":
-        """Return this with those outputs added or dropped. A window network cannot have them."""
+        """Return this with those outputs added or dropped. Only a first stage can change them."""
         network = self.network
         if not isinstance(network, SingleStageNetwork):
             return self
@@ -51,14 +54,23 @@ class Start(NamedTuple):
 def starting_point(model: str | None, weights: str | Path | None, backbone: Path | None) -> Start:
     """Load `weights`, or else put new heads on `backbone`, or else make a new network.
 
-    `model` is one of `MODELS`; by default that of `weights`, or the single-stage one.
+    `model` is `REFINER` or one of `MODELS`; by default that of `weights`, or the single-stage one.
     """
+    if model == REFINER:
+        if not weights:
+            raise ValueError("a refiner needs --init, with the weights whose faces it is to refine")
+        return _refiner_start(read_weights(weights))
     architecture = MODELS[model or "single-stage"]
     if weights:
         file = read_weights(weights)
         if model and file.architecture != architecture:
             raise ValueError(f"{weights} holds a {file.architecture}, not a {model}")
-        return Start(file.architecture, model_of(file), load_network(file), weights=file)
+        network = load_network(file)
+        if not isinstance(network, SingleStageNetwork):
+            return Start(file.architecture, model_of(file), network, weights=file)
+        if network.refiner:  # it would overrule what the first stage is about to learn
+            network = network.with_outputs(network.model.outputs)
+        return Start(file.architecture, network.model, network, weights=file)
     if architecture != SINGLE_STAGE:
         if backbone:
             raise ValueError(f"a backbone is for the single-stage model, not {model}")
@@ -68,6 +80,24 @@ def starting_point(model: str | None, weights: str | Path | None, backbone: Path
         return Start(architecture, network.model, network, pretrained)
     network = SingleStageNetwork(default_model())
     return Start(architecture, network.model, network)
+
+
+def _refiner_start(file: Weights) -> Start:
+    """The file's own refiner, or a new one with those layers of its first stage that fit."""
+    first_stage = load_network(file)
+    if not isinstance(first_stage, SingleStageNetwork):
+        raise ValueError(f"{file.path} holds a window model, which cannot have a refiner")
+    model = first_stage.model
+    if first_stage.refiner:
+        return Start(REFINER, model, first_stage.refiner, weights=file)
+    refiner = default_refiner(model.outputs)
+    network = RefinerNetwork(refiner, model.outputs)
+    for own, theirs in zip(refiner.graph.nodes, model.graph.nodes, strict=False):
+        if own != theirs:
+            break
+        trained = first_stage.get_submodule(own.name).state_dict()
+        network.get_submodule(own.name).load_state_dict(trained)
+    return Start(REFINER, replace(model, refiner=refiner), network, weights=file)
 
 
 def lend_landmarks(weights: Weights, scenes: Sequence[Scene]) -> None:
