@@ -41,8 +41,7 @@ struct Blend {
   float logit_share, box_share, candidate_share;
 };
 
-// The candidates of one image. A cell of `outputs` gives positions from the centre of its region,
-// and they and its box's sides are in the region's sides.
+// The candidates of one image, each with the region that the refiner saw and the cell that it gave.
 struct RefiningProblem {
   const float *boxes, *scores;
   const Region* regions;

@@ -8,6 +8,7 @@ namespace {
 
 // A float32 score can be 1, which has no logit.
 constexpr float kHighestScore = 1 - 0x1p-23f;
+constexpr float kUnit = 1 / 16.0f;  // as in `detector/refiner_network.py`
 
 float refined_score(const RefiningProblem& problem, float first_score, float logit) {
   const auto [logit_share, box_share, candidate_share] = problem.blend;
@@ -38,8 +39,9 @@ Faces refine_faces(const RefiningProblem& problem, Scratch& scratch) {
     face.score = refined_score(problem, problem.scores[nth], cell[0]);
     for (int i = 0; i < kBoxChannels; ++i) {
       const int axis = i % 2;
-      const float half = __builtin_expf(cell[3 + axis]) / 2;
-      const float edge = centre[axis] + (cell[1 + axis] + (i < 2 ? -half : half)) * size[axis];
+      const float half = __builtin_expf(kUnit * cell[3 + axis]) / 2;
+      const float offset = kUnit * cell[1 + axis] + (i < 2 ? -half : half);
+      const float edge = centre[axis] + offset * size[axis];
       const float mean = first_box[i] + problem.blend.box_share * (edge - first_box[i]);
       face.box[i] = clamp(mean, 0.0f, limit[axis]);
     }
@@ -48,7 +50,8 @@ Faces refine_faces(const RefiningProblem& problem, Scratch& scratch) {
     for (int i = 0; i < layout.extra_count; ++i) {
       const float value = cell[kFirstExtraChannel + i];
       const int axis = layout.extras[i] == Decoding::kBoxY;
-      *extras++ = layout.extras[i] == Decoding::kPlain ? value : centre[axis] + value * size[axis];
+      const float position = centre[axis] + value * kUnit * size[axis];
+      *extras++ = layout.extras[i] == Decoding::kPlain ? value : position;
     }
     ++count;
   }

@@ -75,7 +75,7 @@ def export_onnx(
 
 def _fold_batch_norms(network: SingleStageNetwork) -> None:
     """The exporter would not, as the levels share their weights."""
-    for layer in network.children():
+    for layer in list(network.modules()):
         conv, norm = getattr(layer, "conv", None), getattr(layer, "norm", None)
         if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
             layer.conv, layer.norm = fuse_conv_bn_eval(conv, norm), nn.Identity()

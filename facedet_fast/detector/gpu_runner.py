@@ -15,6 +15,7 @@ from facedet_fast import _core
 from facedet_fast.detections import Detections
 from facedet_fast.detector.devices import as_tensors
 from facedet_fast.detector.gpu_decoder import GpuDecoder
+from facedet_fast.detector.gpu_refiner import GpuRefiner
 from facedet_fast.detector.head import Decoder
 from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.detector.pyramid import pyramid_for
@@ -69,10 +70,10 @@ class GpuRunner:
             device = torch.device("cuda", torch.cuda.current_device())
         self.precision = "float32" if precision == "float32" else "float16"
         self._model, self._device, self._type = model, device, device.type
-        self.network = GpuNetwork(
-            fold(model.graph, tensors), getattr(torch, self.precision), device
-        )
-        self._new_pipeline = partial(_new_pipeline, model, self.network)
+        dtype = getattr(torch, self.precision)
+        self.network = GpuNetwork(fold(model.graph, tensors), dtype, device)
+        refiner = model.refiner and GpuRefiner(model.refiner, model.outputs, tensors, dtype, device)
+        self._new_pipeline = partial(_new_pipeline, model, self.network, refiner=refiner)
         self._kept_pipeline = lru_cache(KEPT_PASSES)(partial(self._new_pipeline, Workspace(device)))
         self._lock = threading.Lock()  # while it is free, nothing on the device uses the workspace
 
@@ -147,6 +148,7 @@ class Pipeline:
         workspace: Workspace,
         kind: Kind,
         count: int,
+        refiner: GpuRefiner | None = None,
     ) -> None:
         self._device, (height, width) = workspace.device, kind.sides
         self._bytes = workspace.take("bytes", (count, *kind.shape), torch.uint8)
@@ -158,9 +160,14 @@ class Pipeline:
         pixels = Pixels(planes[:, :3].expand(-1, 3, -1, -1), kind.bgr)
         levels, geometry = pyramid_for(model, height, width, kind.step)
         self.forward = network.new_pass(pixels, levels, workspace)
+        threshold, self._refine = kind.threshold, None
+        if refiner and model.refiner:
+            cut, size = refiner.cut_from(pixels), (width, height)
+            self._refine = partial(refiner, cut, size=size, threshold=threshold)
+            threshold = model.refiner.candidate_threshold(threshold)
         self._decoder = GpuDecoder(
             *(model, self.forward.flat, self.forward.outputs, geometry),
-            *((width, height), kind.threshold, workspace),
+            *((width, height), threshold, workspace),
         )
         self.run = CudaGraphRunner(partial(_launch_all, self.forward, self._decoder), self._device)
 
@@ -177,7 +184,8 @@ class Pipeline:
         finally:
             if self._device.type == "cuda":
                 torch.cuda.current_stream(self._device).synchronize()
-        return self._decoder.read()
+        found = self._decoder.read()
+        return self._refine(*found) if self._refine else found
 
     def _upload(self, images: Sequence[np.ndarray]) -> None:
         """One image crosses while the next is copied to pinned memory."""
@@ -189,10 +197,10 @@ class Pipeline:
             target.copy_(staged, non_blocking=True)
 
 
-def _new_pipeline(*arguments: Any) -> Pipeline:
+def _new_pipeline(*arguments: Any, refiner: GpuRefiner | None) -> Pipeline:
     # Memory that was made in inference mode could not be written by a later call outside it.
     with torch.inference_mode(False):
-        return Pipeline(*arguments)
+        return Pipeline(*arguments, refiner=refiner)
 
 
 def _launch_all(forward: Pass, decoder: GpuDecoder) -> None:

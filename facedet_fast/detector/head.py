@@ -58,6 +58,15 @@ def channels_of(outputs: Sequence[str]) -> dict[str, slice]:
     return channels
 
 
+def extra_columns(outputs: Sequence[str]) -> dict[str, slice]:
+    """As `channels_of` for the extra outputs alone, counted from the first of them."""
+    return {
+        name: slice(channels.start - BASIC_CHANNELS, channels.stop - BASIC_CHANNELS)
+        for name, channels in channels_of(outputs).items()
+        if name in EXTRA_OUTPUTS
+    }
+
+
 def decodings_of(outputs: Sequence[str]) -> dict[int, _core.Decoding]:
     """Return how each extra channel is decoded, by its number in a head that gives `outputs`."""
     names = outputs[len(BASIC_OUTPUTS) :]
@@ -86,11 +95,7 @@ class Decoder:
     """Holds the compiled threshold, decoding, NMS and vote for one model, as `native`."""
 
     def __init__(self, outputs: tuple[str, ...], calibration: Calibration) -> None:
-        self._columns = {
-            name: slice(channels.start - BASIC_CHANNELS, channels.stop - BASIC_CHANNELS)
-            for name, channels in channels_of(outputs).items()
-            if name in EXTRA_OUTPUTS
-        }
+        self._columns = extra_columns(outputs)
         self.native = _core.Decoder(
             logit_gain=calibration.gain,
             logit_shift=calibration.shift,

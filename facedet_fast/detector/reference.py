@@ -9,11 +9,15 @@ from facedet_fast import _core, reference
 from facedet_fast.detector import head
 from facedet_fast.detector.model import SingleStageModel
 from facedet_fast.detector.pyramid import pyramid_for
+from facedet_fast.detector.refiner_network import frames_of, refined_boxes
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.graph import Level
 from facedet_fast.graph.resampling import WEIGHT_SUM, resampling_taps
+from facedet_fast.reference.regions import cut_regions, regions_around
 
 Nms = Callable[..., Tensor]  # as `fast_nms`
+
+_HIGHEST_SCORE = 1 - 2**-23  # a float32 score can be 1, which has no logit
 
 
 class ReferenceDetector(nn.Module):
@@ -49,7 +53,18 @@ class ReferenceDetector(nn.Module):
         for level in levels:
             pixels = resample(pixels, level)
             heads += [cells[0].permute(1, 2, 0) for cells in self.network(pixels[None])]
-        return find_faces(model, heads, geometry, (width, height), self.threshold, self.nms)
+        size, threshold = (width, height), self.threshold
+        if not model.refiner:
+            return find_faces(model, heads, geometry, size, threshold, self.nms)
+        lowest = model.refiner.candidate_threshold(threshold)
+        candidates = find_faces(model, heads, geometry, size, lowest, self.nms)
+        boxes, scores = candidates["boxes"], candidates["scores"]
+        # One more, as an exported convolution may not be given an empty batch.
+        regions = regions_around(torch.cat([boxes, boxes.new_zeros(1, 4)]), model.refiner.zoom)
+        assert self.network.refiner
+        (cells,) = self.network.refiner(cut_regions(image, regions, model.refiner.side))
+        cells, regions = cells[:-1, :, 0, 0], regions[:-1]
+        return refine_faces(model, boxes, scores, regions, cells, size, threshold, self.nms)
 
 
 def resample(pixels: Tensor, level: Level) -> Tensor:
@@ -81,10 +96,39 @@ def find_faces(
     boxes, scores = values[:, :4], values[:, 4]
     leaders = nms(boxes, scores, head.SAME_FACE_IOU, score_threshold=threshold)
     means = vote(values, places, leaders)
-    faces = {"boxes": means[:, :4], "scores": scores[leaders]}
-    for name, channels in head.channels_of(model.outputs).items():
-        if name in head.EXTRA_OUTPUTS:
-            faces[name] = means[:, channels].reshape(-1, *head.EXTRA_OUTPUTS[name].shape)
+    return _by_name(model, means[:, :4], scores[leaders], means[:, head.BASIC_CHANNELS :])
+
+
+def refine_faces(
+    model: SingleStageModel,
+    boxes: Tensor,
+    scores: Tensor,
+    regions: Tensor,
+    cells: Tensor,
+    size: tuple[int, int],
+    threshold: float,
+    nms: Nms = reference.fast_nms,
+) -> dict[str, Tensor]:
+    """Return the faces made of candidates, whose `regions` gave the refiner's `cells`."""
+    refiner = model.refiner
+    assert refiner
+    logits = scores.clamp(max=_HIGHEST_SCORE).logit().lerp(cells[:, 0], refiner.logit_share)
+    blended = (refiner.calibration.gain * logits + refiner.calibration.shift).sigmoid()
+    scores = blended.minimum(scores / refiner.candidate_share)
+    boxes = boxes.lerp(refined_boxes(cells, regions), refiner.box_share)
+    boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(size * 2))
+    extras = _decode_extras(model, cells, *frames_of(regions))
+    sound = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[:, 0]
+    kept = sound[nms(boxes[sound], scores[sound], head.SAME_FACE_IOU, score_threshold=threshold)]
+    return _by_name(model, boxes[kept], scores[kept], extras[kept])
+
+
+def _by_name(
+    model: SingleStageModel, boxes: Tensor, scores: Tensor, extras: Tensor
+) -> dict[str, Tensor]:
+    faces = {"boxes": boxes, "scores": scores}
+    for name, columns in head.extra_columns(model.outputs).items():
+        faces[name] = extras[:, columns].reshape(-1, *head.EXTRA_OUTPUTS[name].shape)
     return faces
 
 
@@ -106,11 +150,7 @@ def decode_cells(
     near = (centres - sides / 2).clamp(min=0)
     far = torch.stack([(centres + sides / 2)[..., n].clamp(max=size[n]) for n in (0, 1)], -1)
     scores = (model.calibration.gain * cells[..., :1] + model.calibration.shift).sigmoid()
-    # An extra channel is `origin + value * unit`, along x, along y or neither.
-    axes = _axes_of(model.outputs)
-    origins = torch.cat([centres, torch.zeros_like(scores)], -1)[..., axes]
-    units = torch.cat([sides, torch.ones_like(scores)], -1)[..., axes]
-    extras = origins + cells[..., head.BASIC_CHANNELS :] * units
+    extras = _decode_extras(model, cells, centres, sides)
     height, has_extent = sides[..., 1], far > near
     sound = (height >= geometry.lowest) & (height <= geometry.highest)
     places = [row, torch.full_like(row, stride), torch.full_like(row, geometry.centre)]
@@ -119,6 +159,16 @@ def decode_cells(
         torch.stack(places, -1),
         sound & has_extent[..., 0] & has_extent[..., 1],
     )
+
+
+def _decode_extras(
+    model: SingleStageModel, cells: Tensor, centres: Tensor, sides: Tensor
+) -> Tensor:
+    """An extra channel is `origin + value * unit`, along x, along y or neither."""
+    axes = _axes_of(model.outputs)
+    origins = torch.cat([centres, torch.zeros_like(cells[..., :1])], -1)[..., axes]
+    units = torch.cat([sides, torch.ones_like(cells[..., :1])], -1)[..., axes]
+    return origins + cells[..., head.BASIC_CHANNELS :] * units
 
 
 @torch.compiler.assume_constant_result  # torch.compile cannot trace the compiled enumeration

@@ -11,6 +11,10 @@ from facedet_fast.detector.head import EXTRA_OUTPUTS, channels_of
 from facedet_fast.detector.model import Refiner
 from facedet_fast.graph.module import GraphModule
 
+# Positions are in this share of a region's sides, from its centre, and so is the logarithm of a
+# box's sides. In whole sides, each step of the optimiser would move a point by a tenth of a face.
+UNIT = 1 / 16
+
 
 class RefinerNetwork(GraphModule):
     """RGB crops [K,3,side,side] from 0 to 255 -> a list of one [K,channels,1,1].
@@ -29,21 +33,21 @@ class RefinerNetwork(GraphModule):
 def _start_at_candidate(weight: Tensor, bias: Tensor, zoom: float, outputs: Sequence[str]) -> None:
     weight.zero_()
     bias.zero_()
-    bias[3:5] = -math.log(zoom)
+    bias[3:5] = -math.log(zoom) / UNIT
     for name, channels in channels_of(outputs).items():
         if name in EXTRA_OUTPUTS:
-            bias[channels] = torch.tensor(EXTRA_OUTPUTS[name].initial) / zoom
+            bias[channels] = torch.tensor(EXTRA_OUTPUTS[name].initial) / (zoom * UNIT)
 
 
 def frames_of(regions: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the centres [K,2] and the sides [K,2] of xyxy `regions`."""
+    """Return the origins [K,2] and the units [K,2] of positions in xyxy `regions`."""
     near, far = regions[:, :2].float(), regions[:, 2:].float()
-    return (near + far) / 2, far - near
+    return (near + far) / 2, UNIT * (far - near)
 
 
 def refined_boxes(outputs: Tensor, regions: Tensor) -> Tensor:
     """Return the xyxy boxes [K,4] in the refiner's `outputs` [K,channels] for those regions."""
-    centres, sides = frames_of(regions)
-    offsets, halves = outputs[:, 1:3], outputs[:, 3:5].exp() / 2
-    near, far = centres + (offsets - halves) * sides, centres + (offsets + halves) * sides
+    origins, units = frames_of(regions)
+    offsets, halves = outputs[:, 1:3], (UNIT * outputs[:, 3:5]).exp() / (2 * UNIT)
+    near, far = origins + (offsets - halves) * units, origins + (offsets + halves) * units
     return torch.cat([near, far], dim=1)

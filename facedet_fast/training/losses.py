@@ -91,9 +91,9 @@ def refiner_loss(outputs: Tensor, names: Sequence[str], regions: Tensor, faces: 
     boxes, true_boxes, chances = refined_boxes(outputs, regions), faces[:, BOX], faces[:, CHANCE]
     errors = 1 - box_iou(boxes, true_boxes, "distance", aligned=True)
     if "landmarks" in names:
-        centres, sides = frames_of(regions)
+        origins, units = frames_of(regions)
         offsets = outputs[:, channels_of(names)["landmarks"]].unflatten(1, (-1, 2))
-        errors = errors + _landmark_errors(centres[:, None] + offsets * sides[:, None], faces)
+        errors = errors + _landmark_errors(origins[:, None] + offsets * units[:, None], faces)
     overlaps = box_iou(boxes.detach(), true_boxes, aligned=True)
     finds = ((overlaps - _MISSING_IOU) / (_SURE_IOU - _MISSING_IOU)).clamp(0, 1)
     score_loss = F.binary_cross_entropy_with_logits(outputs[:, 0], chances * finds)
