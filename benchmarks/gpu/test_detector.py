@@ -1,7 +1,8 @@
 """The detector from call to faces, beside its module under torch.compile with torchvision's NMS.
 
 Both work in float16, and give tensors on the GPU for tensors and arrays for arrays. The peer has
-its decoding compiled too, makes one NMS call for a batch, and is spared the vote.
+its decoding and its refiner compiled too, cuts crops with `roi_align`, makes each NMS call for a
+whole batch, and is spared the vote.
 """
 
 import functools
@@ -11,14 +12,15 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from torchvision.ops import batched_nms, box_iou, nms
+from torchvision.ops import batched_nms, box_iou, nms, roi_align
 
 from facedet_fast import Detector
 from facedet_fast.detector import devices
 from facedet_fast.detector.head import SAME_FACE_IOU
 from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.pyramid import pyramid_for
-from facedet_fast.detector.reference import decode_cells
+from facedet_fast.detector.reference import blend, decode_cells
+from facedet_fast.reference.regions import regions_around
 from facedet_fast.reports.sample import sample_photograph
 
 MODES = {"torch.compile": "default", "torch.compile with CUDA graphs": "reduce-overhead"}
@@ -54,7 +56,21 @@ def candidates_of(network, levels, geometry, threshold, pixels):
     return values, sound & (values[..., 4] > threshold)
 
 
-def peer_faces(candidates, staged, device, images):
+def refined(network, size, values, regions, crops):
+    (cells,) = network.refiner(crops)
+    given = values[:, :4], values[:, 4], regions, cells.flatten(1).float()
+    boxes, scores, extras = blend(network.model, *given, size)
+    return torch.cat([boxes, scores[:, None], extras], 1)
+
+
+def leaders(values, image, count):
+    boxes, scores = values[:, :4], values[:, 4]
+    if count == 1:
+        return nms(boxes, scores, SAME_FACE_IOU)
+    return batched_nms(boxes, scores, image, SAME_FACE_IOU)
+
+
+def peer_faces(model, candidates, refine, staged, device, images):
     from_host = isinstance(images[0], np.ndarray)
     if from_host:
         torch.stack([torch.from_numpy(image) for image in images], out=staged)
@@ -64,10 +80,17 @@ def peer_faces(candidates, staged, device, images):
     values, chosen = candidates(pixels)
     image, cell = chosen.nonzero(as_tuple=True)
     values = values[image, cell]
+    kept = leaders(values, image, len(images))
+    values, image = values[kept], image[kept]
+    if len(values):
+        regions = regions_around(values[:, :4], model.refiner.zoom).float()
+        rois = torch.cat([image[:, None], regions], 1)
+        crops = roi_align(pixels.float(), rois, model.refiner.side, sampling_ratio=1, aligned=True)
+        values = refine(values, regions, crops.to(torch.float16, memory_format=torch.channels_last))
+    kept = leaders(values, image, len(images))
+    kept = kept[values[kept, 4] > model.threshold]
     if len(images) == 1:
-        faces = values[nms(values[:, :4], values[:, 4], SAME_FACE_IOU)]
-        return [faces.cpu().numpy() if from_host else faces]
-    kept = batched_nms(values[:, :4], values[:, 4], image, SAME_FACE_IOU)
+        return [values[kept].cpu().numpy() if from_host else values[kept]]
     image, order = image[kept].sort(stable=True)
     faces, counts = values[kept[order]], np.bincount(image.cpu(), minlength=len(images))
     return (
@@ -76,7 +99,7 @@ def peer_faces(candidates, staged, device, images):
 
 
 @functools.cache
-def compiled_candidates(implementation, size, count, device, dry_run):
+def compiled_stages(implementation, size, count, device, dry_run):
     """`count` is only a key: each shape is compiled once, for both kinds of input."""
     torch.compiler.reset()
     network = load_network().to(device, torch.float16, memory_format=torch.channels_last)
@@ -86,7 +109,13 @@ def compiled_candidates(implementation, size, count, device, dry_run):
     levels, geometry = pyramid_for(model, size[1], size[0], 1.0)
     names = "stride", "centre", "lowest", "highest"  # Dynamo cannot read the compiled class
     plain = [SimpleNamespace(**{name: getattr(one, name) for name in names}) for one in geometry]
-    return functools.partial(compiled, network, levels, plain, model.threshold)
+    lowest = model.candidate_threshold(model.threshold)
+    refine = torch.compile(refined, dynamic=False, fullgraph=True, **options)
+    return (
+        model,
+        functools.partial(compiled, network, levels, plain, lowest),
+        functools.partial(refine, network, size),
+    )
 
 
 @pytest.mark.parametrize("source", ["CUDA tensors", "NumPy"])
@@ -107,9 +136,9 @@ def test_detector(measure, shrink, device, monkeypatch, case, implementation, so
         call = functools.partial(Detector(device="cuda"), images if count > 1 else images[0])
         boxes, least_iou = (call()[-1] if count > 1 else call()).boxes, 0.98
     else:
-        candidates = compiled_candidates(implementation, size, count, device, device == "cpu")
+        stages = compiled_stages(implementation, size, count, device, device == "cpu")
         staged = torch.empty(count, *size[::-1], 3, dtype=torch.uint8, pin_memory=device == "cuda")
-        call = functools.partial(peer_faces, candidates, staged, device, images)
+        call = functools.partial(peer_faces, *stages, staged, device, images)
         boxes, least_iou = call()[-1][:, :4], 0.7
     assert len(boxes) == len(expected)
     overlaps = box_iou(torch.as_tensor(boxes).cpu(), torch.from_numpy(expected))

@@ -14,7 +14,7 @@ HeadGeometry new_geometry(float stride, float centre, float unit_side, float low
 }
 
 // Each box [K,4], enlarged about its centre by `zoom` and rounded to whole pixels.
-py::array_t<int32_t> regions_around(py::handle given_boxes, float zoom) {
+py::array_t<int32_t> regions_around(py::handle given_boxes, double zoom) {
   const auto boxes = contiguous_view_of<const float, 2>(given_boxes);
   require(boxes.size[1] == kBoxChannels);
   py::array_t<int32_t> regions({boxes.size[0], Index{kBoxChannels}});

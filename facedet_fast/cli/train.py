@@ -74,6 +74,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     import numpy as np
 
+    from facedet_fast.detector.model import SingleStageModel
     from facedet_fast.reports.drawing import save_as_new_file
     from facedet_fast.reports.samples_sheet import samples_sheet
     from facedet_fast.training.run import Recipe, Run
@@ -110,6 +111,9 @@ def run(arguments: argparse.Namespace) -> int:
         print(printable(f"The next stage takes --continue-from {out}"))
     else:
         print(printable(f"The best round is in {out}"))
+        model = session.task.model
+        if isinstance(model, SingleStageModel) and not model.refiner:
+            print(printable(f"It has no refiner: add one with --model refiner --init {out}"))
     return 0
 
 

@@ -47,16 +47,14 @@ class CpuRunner:
         self, pixels: np.ndarray, step: float, threshold: float, threads: int
     ) -> Detections:
         """Return the faces in uint8 `pixels` [H,W,3], first reduced by `step`."""
-        refiner = self._model.refiner
-        if not refiner:
-            return self.first_stage(pixels, step, threshold, threads)
-        candidates = self.first_stage(pixels, step, refiner.candidate_threshold(threshold), threads)
+        lowest = self._model.candidate_threshold(threshold)
+        candidates = self.first_stage(pixels, step, lowest, threads)
         return self.refine(pixels, candidates, threshold, threads)
 
     def refine(
         self, pixels: np.ndarray, candidates: Detections, threshold: float, threads: int
     ) -> Detections:
-        """Return the faces that the model's refiner makes of `candidates`."""
+        """Return the faces that the model's refiner, if it has one, makes of `candidates`."""
         refiner, (rows, columns, _) = self._model.refiner, pixels.shape
         if not refiner or len(candidates) == 0:
             return candidates

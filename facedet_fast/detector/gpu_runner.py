@@ -160,14 +160,13 @@ class Pipeline:
         pixels = Pixels(planes[:, :3].expand(-1, 3, -1, -1), kind.bgr)
         levels, geometry = pyramid_for(model, height, width, kind.step)
         self.forward = network.new_pass(pixels, levels, workspace)
-        threshold, self._refine = kind.threshold, None
-        if refiner and model.refiner:
+        self._refine = None
+        if refiner:
             cut, size = refiner.cut_from(pixels), (width, height)
-            self._refine = partial(refiner, cut, size=size, threshold=threshold)
-            threshold = model.refiner.candidate_threshold(threshold)
+            self._refine = partial(refiner, cut, size=size, threshold=kind.threshold)
         self._decoder = GpuDecoder(
             *(model, self.forward.flat, self.forward.outputs, geometry),
-            *((width, height), threshold, workspace),
+            *((width, height), model.candidate_threshold(kind.threshold), workspace),
         )
         self.run = CudaGraphRunner(partial(_launch_all, self.forward, self._decoder), self._device)
 

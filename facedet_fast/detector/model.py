@@ -72,10 +72,6 @@ class Refiner:
         """The size at which the graph runs."""
         return Level(self.side, self.side, 1.0)
 
-    def candidate_threshold(self, threshold: float) -> float:
-        """Return the score that a candidate needs, if its face is to score above `threshold`."""
-        return max(self.candidate_share * threshold, _LOWEST_CANDIDATE)
-
     def header(self) -> dict[str, Any]:
         """Return the refiner's entry in the header of a weights file."""
         graph, calibration = self.graph.to_json(), self.calibration._asdict()
@@ -135,6 +131,12 @@ class SingleStageModel:
     def min_face(self) -> float:
         """The default of `Detector`'s argument, at which the image keeps its size."""
         return self.smallest_face
+
+    def candidate_threshold(self, threshold: float) -> float:
+        """Return the score that the heads must give, if a face is to end above `threshold`."""
+        if not self.refiner:
+            return threshold
+        return max(self.refiner.candidate_share * threshold, _LOWEST_CANDIDATE)
 
     def with_outputs(self, outputs: Sequence[str]) -> Self:
         """Return the model with heads that give `outputs` instead, and without a refiner."""

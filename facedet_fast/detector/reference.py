@@ -54,10 +54,10 @@ class ReferenceDetector(nn.Module):
             pixels = resample(pixels, level)
             heads += [cells[0].permute(1, 2, 0) for cells in self.network(pixels[None])]
         size, threshold = (width, height), self.threshold
-        if not model.refiner:
-            return find_faces(model, heads, geometry, size, threshold, self.nms)
-        lowest = model.refiner.candidate_threshold(threshold)
+        lowest = model.candidate_threshold(threshold)
         candidates = find_faces(model, heads, geometry, size, lowest, self.nms)
+        if not model.refiner:
+            return candidates
         boxes, scores = candidates["boxes"], candidates["scores"]
         # One more, as an exported convolution may not be given an empty batch.
         regions = regions_around(torch.cat([boxes, boxes.new_zeros(1, 4)]), model.refiner.zoom)
@@ -110,6 +110,21 @@ def refine_faces(
     nms: Nms = reference.fast_nms,
 ) -> dict[str, Tensor]:
     """Return the faces made of candidates, whose `regions` gave the refiner's `cells`."""
+    boxes, scores, extras = blend(model, boxes, scores, regions, cells, size)
+    sound = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[:, 0]
+    kept = sound[nms(boxes[sound], scores[sound], head.SAME_FACE_IOU, score_threshold=threshold)]
+    return _by_name(model, boxes[kept], scores[kept], extras[kept])
+
+
+def blend(
+    model: SingleStageModel,
+    boxes: Tensor,
+    scores: Tensor,
+    regions: Tensor,
+    cells: Tensor,
+    size: tuple[int, int],
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each candidate's box, score and extra channels after the refiner."""
     refiner = model.refiner
     assert refiner
     logits = scores.clamp(max=_HIGHEST_SCORE).logit().lerp(cells[:, 0], refiner.logit_share)
@@ -117,10 +132,7 @@ def refine_faces(
     scores = blended.minimum(scores / refiner.candidate_share)
     boxes = boxes.lerp(refined_boxes(cells, regions), refiner.box_share)
     boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(size * 2))
-    extras = _decode_extras(model, cells, *frames_of(regions))
-    sound = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[:, 0]
-    kept = sound[nms(boxes[sound], scores[sound], head.SAME_FACE_IOU, score_threshold=threshold)]
-    return _by_name(model, boxes[kept], scores[kept], extras[kept])
+    return boxes, scores, _decode_extras(model, cells, *frames_of(regions))
 
 
 def _by_name(

@@ -33,7 +33,7 @@ class DetectorTime:
 
 
 def default_flops(height: int, width: int) -> int:
-    """Count the default detector's arithmetic on an image of that size."""
+    """Count the default detector's arithmetic on an image of that size, before its refiner."""
     model = SingleStageModel.from_header(read_weights().header)
     levels = pyramid_for(model, height, width, _STEP).levels
     return sum(layer.flops for layer in count_layers(model.graph, levels, "float32"))
@@ -74,20 +74,23 @@ def _on_cpu(
 ) -> _Timed:
     height, width, _ = pixels.shape
     levels, geometry = pyramid_for(model, height, width, _STEP)
-    network, arguments = (
-        CpuRunner(model, tensors, "auto").network,
-        (pixels, levels, get_num_threads()),
-    )
+    runner, threads = CpuRunner(model, tensors, "auto"), get_num_threads()
+    network, arguments = runner.network, (pixels, levels, threads)
     heads, passes = network.outputs(*arguments), []
     fastest(lambda: passes.append(network.seconds(*arguments)), min_seconds)
     *layers, resizing = min(passes, key=sum)
     decode = Decoder(model.outputs, model.calibration).native.decode
-    to_faces = partial(decode, heads, geometry, width, height, model.threshold)
+    lowest = model.candidate_threshold(model.threshold)
+    to_faces = partial(decode, heads, geometry, width, height, lowest)
     stages = {
         "resize": resizing,
         "network": sum(layers),
         "threshold, decode boxes and NMS": fastest(to_faces, min_seconds),
     }
+    if model.refiner:
+        candidates = runner.first_stage(pixels, _STEP, lowest, threads)
+        refine = partial(runner.refine, pixels, candidates, model.threshold, threads)
+        stages["refine the candidates"] = fastest(refine, min_seconds)
     return stages, layers
 
 
@@ -106,7 +109,7 @@ def _on_gpu(
     prepared = prepare()
     stages = {
         "pack the pixels": fastest(prepare, min_seconds),
-        "upload, resize, network, decoding and NMS": fastest_when_warm(
+        "upload, resize, networks, decoding and NMS": fastest_when_warm(
             lambda: list(runner.finish([prepared])), min_seconds, device
         ),
     }

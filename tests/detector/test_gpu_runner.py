@@ -16,7 +16,7 @@ import facedet_fast
 from facedet_fast import _core
 from facedet_fast.cli import main
 from facedet_fast.detector import Detector, devices
-from facedet_fast.detector.architecture import default_model, head_node
+from facedet_fast.detector.architecture import default_model, default_refiner, head_node
 from facedet_fast.detector.head import LANDMARK_OUTPUTS
 from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.pyramid import pyramid_for
@@ -27,7 +27,7 @@ from facedet_fast.graph import IMAGE, Conv, MaxPool
 from facedet_fast.graph.folding import fold
 
 pytest.importorskip("triton")
-from facedet_fast.detector import gpu_decoder, gpu_runner
+from facedet_fast.detector import gpu_decoder, gpu_refiner, gpu_runner
 from facedet_fast.graph import gpu
 from facedet_fast.kernels import graph, launch
 from facedet_fast.kernels.pixels import Pixels
@@ -60,11 +60,12 @@ def _interpret_without_a_gpu(monkeypatch):
 def weights_of(tmp_path):
     """Writes random weights whose features stay near 1, and half of whose cells hold a face."""
 
-    def write(layers):
+    def write(layers, refiner=None):
         model, names = default_model(), [node.name for node in layers]
         heads = tuple(head for head in model.heads if head.name in names)
         own = replace(model.graph, nodes=layers, outputs=tuple(head.name for head in heads))
         model = replace(model, graph=own, heads=heads).with_outputs(LANDMARK_OUTPUTS)
+        model = replace(model, refiner=refiner)
         network = SingleStageNetwork(model)
         for module in network.modules():
             if isinstance(module, torch.nn.Conv2d):
@@ -75,6 +76,9 @@ def weights_of(tmp_path):
             if getattr(module, "bias", None) is not None:
                 torch.nn.init.normal_(module.bias, std=0.2)
         tensors = network.eval().export([torch.rand(1, 3, 32, 32) * 255])
+        if refiner:
+            own = network.refiner.export([torch.rand(1, 3, refiner.side, refiner.side) * 255])
+            tensors |= {f"refiner.{name}": value for name, value in own.items()}
         write_weights(tmp_path / "weights", model.header(), tensors)
         return tmp_path / "weights"
 
@@ -153,6 +157,30 @@ def test_a_mixed_list_gives_the_cpus_faces_in_order(tiny, min_face):
         assert_alike(faces, wanted, 0.01)
         assert type(faces.boxes) is type(wanted.boxes)
     assert found[-2].boxes.device == images[-2].device
+
+
+@pytest.mark.parametrize("capacities", [(2, 3), (4, 64)], ids=["in parts", "at once"])
+def test_a_refiner_gives_the_cpus_faces(weights_of, monkeypatch, capacities):
+    monkeypatch.setattr(gpu_refiner, "CAPACITIES", capacities)
+    nodes = (
+        Conv("stem", IMAGE, 16, kernel=4, stride=4),
+        Conv("dense", "stem", 16, kernel=2, stride=2),
+        head_node("head", "dense")._replace(channels=15),
+    )
+    refiner = default_refiner(LANDMARK_OUTPUTS)
+    path = weights_of(TINY, replace(refiner, graph=replace(refiner.graph, nodes=nodes), side=8))
+    detector, cpu = (
+        Detector(path, device=device, threshold=0.05, precision="float32")
+        for device in ("cuda", "cpu")
+    )
+    images = [noise(80, 96), noise(48, 32), noise(80, 96, 1)]
+    for given in images, [planes(images[0])] * 2, images[::-1]:
+        with torch.inference_mode(given is images):
+            found = detector(given)
+        for faces, wanted in zip(found, cpu(given), strict=True):
+            assert_alike(faces, wanted, 0.01)
+    detector.threshold = 1.0
+    assert len(detector(images[0])) == 0
 
 
 def test_a_list_is_batched_by_size_within_a_limit(tiny, calls_of, monkeypatch):

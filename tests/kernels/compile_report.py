@@ -34,6 +34,7 @@ from facedet_fast.kernels import (
     nms,
     pixels,
     pool,
+    regions,
     rotated,
 )
 
@@ -105,6 +106,14 @@ def run_resample(taps, sides):
         out, table = meta(2, 3, side, side, dtype=U8), meta(1 + taps, side, dtype=torch.int32)
         source = meta(2, 3, 4 * side, 4 * side, dtype=U8, last=side % 2)
         pixels.bind_resample(out, pixels.Pixels(source, bgr=side % 3 == 0), table, table)()
+
+
+def run_cut(sides):
+    for side in sides:
+        source = pixels.Pixels(meta(2, 3, side, side, dtype=U8, last=side % 2), bgr=side % 3 == 0)
+        regions.bind_cut(source, 64)(
+            meta(16, 3, 64, 64, dtype=U8), meta(side, 5, dtype=torch.int32)
+        )
 
 
 def run_first_layer(outputs, taps, padding, dtype, sides=(64,)):
@@ -226,6 +235,7 @@ CASES = {
     "detector first layer, float32": partial(run_first_layer, 32, 4, 0, F32),
     "detector first layer, padded": partial(run_first_layer, 64, 7, 3, F16),
     "detector first layer, padded float32": partial(run_first_layer, 64, 7, 3, F32),
+    "detector crops, 17 sizes": partial(run_cut, range(16, 33)),
     "detector faces": partial(run_faces, 5),
     "detector faces, landmarks": partial(run_faces, 15),
     "columns": partial(run_columns, 2, 16, 30, 3, BF16),

@@ -20,6 +20,7 @@ from facedet_fast.graph import Level
 from facedet_fast.graph.gpu import Workspace, taps_table
 from facedet_fast.kernels import faces
 from facedet_fast.kernels.pixels import Pixels, bind_resample, bind_stem
+from facedet_fast.kernels.regions import bind_cut
 
 LAYOUTS = ["planar", "packed", "bgr", "rgbx"]
 SPREADS = [0.8, 0.7, 0.7, 0.4, 0.4] + [0.4] * 10
@@ -49,6 +50,26 @@ def test_resampling_gives_the_cpus_bytes(device, step, height, width, layout):
         expected = _core.resample(image.permute(1, 2, 0).numpy(), level, 1)[..., :3]
         np.testing.assert_array_equal(result.permute(1, 2, 0), expected)
         assert torch.equal(reference.resample(image.float(), level), result.float())
+
+
+@settings(max_examples=8)
+@given(
+    seed=st.integers(0, 999),
+    shape=st.tuples(st.integers(1, 60), st.integers(1, 60)),
+    side=st.sampled_from([5, 16]),
+    layout=st.sampled_from(LAYOUTS),
+)
+def test_crops_are_the_cpus_bytes(device, seed, shape, side, layout):
+    rng, rgb = np.random.default_rng(seed), torch.randint(0, 256, (2, 3, *shape), dtype=torch.uint8)
+    near, images = rng.integers(-40, 40, (6, 2)), rng.integers(0, 2, 6)
+    regions = np.int32(np.hstack([near, near + 120 ** rng.random((6, 2)) // 1]))
+    table = torch.tensor(np.column_stack([regions, images]), dtype=torch.int32, device=device)
+    out = torch.zeros(7, 3, side, side, dtype=torch.uint8, device=device)
+    bind_cut(laid_out(rgb.to(device), layout), side)(out, table)
+    for crop, region, image in zip(out.cpu(), regions, images, strict=False):
+        expected = _core.cut_regions(rgb[image].permute(1, 2, 0).numpy(), region[None], side)
+        np.testing.assert_array_equal(crop.permute(1, 2, 0), expected[0, ..., :3])
+    assert not out[-1].any()
 
 
 @pytest.mark.parametrize(
