@@ -21,8 +21,8 @@ def default_model(landmarks: bool = False) -> SingleStageModel:
     backbone = [
         *_down_to_stride_16(),
         Conv("down32", "stage16", 128, stride=2),
-        *residual_block("early32", "down32", 128, inner=128),
-        *residual_block("stage32", "early32", 128, inner=128),
+        *residual_block("early32", "down32", 128, inner=48),
+        *residual_block("stage32", "early32", 128, inner=48),
     ]
     return model_on(backbone, "stage8", "stage16", "stage32", landmarks)
 
@@ -38,9 +38,9 @@ def default_refiner(outputs: Sequence[str]) -> Refiner:
         Graph(nodes, ("head",), PIXEL_MEAN, PIXEL_SCALE),
         side=64,
         zoom=1.875,
-        logit_share=0.6,
+        logit_share=0.5,
         box_share=0.7,
-        candidate_share=0.03,
+        candidate_share=0.1,
         calibration=Calibration(gain=1.0, shift=0.0),
     )
 

@@ -40,7 +40,7 @@ _JITTER = 0.04
 # So that a first stage that finds nothing still gives batches.
 _RANDOM_BOX_SIDES = 12, 100
 # Cross-entropy on candidates already gives nearly calibrated scores.
-_USUAL_CALIBRATION = Calibration(1.25, 0.0)
+_USUAL_CALIBRATION = Calibration(1.0, 0.0)
 _RANGE_BATCHES = 4
 
 
