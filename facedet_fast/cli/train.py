@@ -113,7 +113,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(printable(f"The best round is in {out}"))
         model = session.task.model
         if isinstance(model, SingleStageModel) and not model.refiner:
-            print(printable(f"It has no refiner: add one with --model refiner --init {out}"))
+            print(printable(f"Train its refiner with --model refiner --init {out}"))
     return 0
 
 

@@ -31,7 +31,8 @@ class CpuRunner:
         self.precision = self.network.precision
         if model.refiner:
             plan = refiner_plan(model.refiner, tensors)
-            self._refiner_network = CpuNetwork(plan, precision)
+            same = "float32" if self.precision == "float32" else precision
+            self._refiner_network = CpuNetwork(plan, same)
             self._refiner_decoder = RefinerDecoder(model.refiner, model.outputs)
 
     def start(

@@ -72,7 +72,9 @@ class GpuRunner:
         self._model, self._device, self._type = model, device, device.type
         dtype = getattr(torch, self.precision)
         self.network = GpuNetwork(fold(model.graph, tensors), dtype, device)
-        refiner = model.refiner and GpuRefiner(model.refiner, model.outputs, tensors, dtype, device)
+        refiner = None
+        if model.refiner:
+            refiner = GpuRefiner(model.refiner, model.outputs, tensors, dtype, device)
         self._new_pipeline = partial(_new_pipeline, model, self.network, refiner=refiner)
         self._kept_pipeline = lru_cache(KEPT_PASSES)(partial(self._new_pipeline, Workspace(device)))
         self._lock = threading.Lock()  # while it is free, nothing on the device uses the workspace
@@ -196,10 +198,10 @@ class Pipeline:
             target.copy_(staged, non_blocking=True)
 
 
-def _new_pipeline(*arguments: Any, refiner: GpuRefiner | None) -> Pipeline:
+def _new_pipeline(*arguments: Any, **options: Any) -> Pipeline:
     # Memory that was made in inference mode could not be written by a later call outside it.
     with torch.inference_mode(False):
-        return Pipeline(*arguments, refiner=refiner)
+        return Pipeline(*arguments, **options)
 
 
 def _launch_all(forward: Pass, decoder: GpuDecoder) -> None:

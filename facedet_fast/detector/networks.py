@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from facedet_fast.detector.model import SingleStageModel
+from facedet_fast.detector.model import REFINER_PREFIX, SingleStageModel
 from facedet_fast.detector.refining import refiner_plan
 from facedet_fast.detector.single_stage import SingleStageNetwork
 from facedet_fast.detector.weights import Weights, WeightsSource, model_of, read_weights
@@ -32,7 +32,8 @@ def load_network(source: WeightsSource | Weights = None) -> nn.Module:
         for name, value in weights.tensors.items():
             if name.endswith(".running_var") and (value < 0).any():
                 raise ValueError(f"{name!r} has a negative variance")
-            if not name.endswith(f".{ACTIVATION_MAX}"):
+            is_left_out = name.startswith(REFINER_PREFIX) and not getattr(model, "refiner", None)
+            if not is_left_out and not name.endswith(f".{ACTIVATION_MAX}"):
                 state[name] = torch.tensor(check_finite(name, value))
         try:
             network.load_state_dict(state)

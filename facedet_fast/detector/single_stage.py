@@ -34,7 +34,7 @@ class SingleStageNetwork(GraphModule):
         self.grids, self.heads = model.graph.grids, model.graph.outputs
         for name in self.heads:
             self._initialize_head(self.get_submodule(name))
-        self.refiner = model.refiner and RefinerNetwork(model.refiner, model.outputs)
+        self.refiner = RefinerNetwork(model.refiner, model.outputs) if model.refiner else None
 
     def with_outputs(self, outputs: Sequence[str]) -> Self:
         """Return a copy on the CPU whose heads give `outputs`. Those that are new are untrained.

@@ -30,7 +30,7 @@ _BATCHES_AT_ONCE = 16  # not the number of threads, on which no result may depen
 _LOWEST_CANDIDATE = 0.003
 # A candidate belongs to the face that it overlaps this much, and otherwise is background.
 _OWNING_IOU = 0.25
-_BACKGROUND = np.float32([0, 0, 1, 1, 0, *[np.nan] * 10])
+_BACKGROUND = np.array([0, 0, 1, 1, 0, *[np.nan] * 10], np.float32)
 # Later tiles return to background that scored above this.
 _HARD_SCORE = 0.08
 # Of the candidates that the first stage is sure of, which teach least, this share is kept.

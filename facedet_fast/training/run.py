@@ -38,7 +38,13 @@ from facedet_fast.training.progress import (
 from facedet_fast.training.refiner_task import CROPS_IN_A_BATCH, RefinerTask
 from facedet_fast.training.scenes import Scene
 from facedet_fast.training.single_stage_task import BATCH_SIZE, SingleStageTask
-from facedet_fast.training.starting_point import REFINER, Start, lend_landmarks, starting_point
+from facedet_fast.training.starting_point import (
+    REFINER,
+    Start,
+    keep_landmark_refiner,
+    lend_landmarks,
+    starting_point,
+)
 from facedet_fast.training.steps import fastest_step
 from facedet_fast.training.task import Task, Trained
 from facedet_fast.training.window_task import WindowTask
@@ -123,6 +129,7 @@ class Run:
             start = start.with_landmarks("landmarks" in checkpoint.header.get("outputs", ()))
         elif has_landmark_labels:
             start = start.with_landmarks(True)
+        self._lender = start.weights if start.has_landmarks and not has_landmark_labels else None
         start.network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
         rate, pretrained = self._progress.settings[RATE], self._progress.pretrained
         total_steps = recipe.rounds * recipe.steps
@@ -133,8 +140,8 @@ class Run:
         with claiming(checkpoint_path(out), start.model) if claims else nullcontext():
             last_step = max(self.rounds_done * recipe.steps - 1, 0)
             working_set = WorkingSet(data_sets, last_step, round(recipe.memory * 1e9))
-            if start.weights and start.has_landmarks and not has_landmark_labels:
-                lend_landmarks(start.weights, working_set.scenes)
+            if self._lender:
+                lend_landmarks(self._lender, working_set.scenes)
             held_out = read_scenes(validation, _HELD_OUT_BYTES)
             self.task = _task(start, working_set, held_out, recipe.batch_size)
         if checkpoint:
@@ -170,6 +177,8 @@ class Run:
         if ends_schedule and trained.merit < self._progress.best:
             return False
         self._progress.best = trained.merit
+        if self._lender:
+            trained = keep_landmark_refiner(trained, self._lender)
         header = {**trained.model.header(), "training": asdict(self._progress)}
         write_weights(self._out, header, trained.tensors)
         return True

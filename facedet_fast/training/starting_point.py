@@ -11,7 +11,8 @@ from torch import nn
 
 from facedet_fast.detector.architecture import default_model, default_refiner
 from facedet_fast.detector.cpu_runner import CpuRunner
-from facedet_fast.detector.model import SingleStageModel, WindowModel
+from facedet_fast.detector.head import Calibration
+from facedet_fast.detector.model import REFINER_PREFIX, SingleStageModel, WindowModel
 from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.refiner_network import RefinerNetwork
 from facedet_fast.detector.single_stage import SingleStageNetwork
@@ -20,7 +21,7 @@ from facedet_fast.ops.iou import match_boxes
 from facedet_fast.training.backbone import pretrained_network
 from facedet_fast.training.faces import POINTS
 from facedet_fast.training.scenes import Scene
-from facedet_fast.training.task import Model
+from facedet_fast.training.task import Model, Trained
 from facedet_fast.windows.networks import WINDOW_NETWORKS
 
 REFINER = "refiner"
@@ -88,16 +89,34 @@ def _refiner_start(file: Weights) -> Start:
     if not isinstance(first_stage, SingleStageNetwork):
         raise ValueError(f"{file.path} holds a window model, which cannot have a refiner")
     model = first_stage.model
-    if first_stage.refiner:
-        return Start(REFINER, model, first_stage.refiner, weights=file)
     refiner = default_refiner(model.outputs)
+    if (own := model.refiner) and first_stage.refiner:
+        if own.logit_share == own.box_share == 0:  # as `keep_landmark_refiner` left it
+            own = replace(refiner, graph=own.graph, side=own.side, zoom=own.zoom)
+        return Start(REFINER, replace(model, refiner=own), first_stage.refiner, weights=file)
     network = RefinerNetwork(refiner, model.outputs)
-    for own, theirs in zip(refiner.graph.nodes, model.graph.nodes, strict=False):
-        if own != theirs:
+    for node, theirs in zip(refiner.graph.nodes, model.graph.nodes, strict=False):
+        if node != theirs:
             break
-        trained = first_stage.get_submodule(own.name).state_dict()
-        network.get_submodule(own.name).load_state_dict(trained)
+        trained = first_stage.get_submodule(node.name).state_dict()
+        network.get_submodule(node.name).load_state_dict(trained)
     return Start(REFINER, replace(model, refiner=refiner), network, weights=file)
+
+
+def keep_landmark_refiner(trained: Trained, weights: Weights) -> Trained:
+    """Give a first stage the refiner of the `weights` that it started from, for landmarks alone.
+
+    The refiner has not seen the new labels, so it must have no say in scores or boxes.
+    """
+    before, model = model_of(weights), trained.model
+    assert isinstance(before, SingleStageModel)
+    assert isinstance(model, SingleStageModel)
+    if model.refiner or not before.refiner:
+        return trained
+    silent = replace(before.refiner, logit_share=0, box_share=0, candidate_share=1)
+    model = replace(model, refiner=replace(silent, calibration=Calibration(gain=1, shift=0)))
+    own = {key: value for key, value in weights.tensors.items() if key.startswith(REFINER_PREFIX)}
+    return trained._replace(model=model, tensors=trained.tensors | own)
 
 
 def lend_landmarks(weights: Weights, scenes: Sequence[Scene]) -> None:

@@ -29,7 +29,7 @@ def train(*options, out="run", rounds=2):
 
 def test_a_new_refiner_joins_an_unchanged_first_stage(first_stage, capsys):
     assert train("--model", "refiner", "--init", "first") == 0
-    assert "no refiner" not in capsys.readouterr().out
+    assert "--model refiner" not in capsys.readouterr().out
     trained = read_weights("run")
     for name, value in first_stage.items():
         np.testing.assert_array_equal(trained.tensors[name], value)
@@ -70,9 +70,23 @@ def test_a_first_stage_without_landmarks_or_candidates_still_gives_batches():
     assert Detector("run")("photos/b/one.png").landmarks is None
 
 
-def test_fine_tuning_the_first_stage_drops_the_refiner_and_says_so(capsys):
+def test_after_fine_tuning_on_boxes_the_refiner_gives_only_landmarks_until_it_is_trained(capsys):
     assert train("--init", "single-stage", rounds=1) == 0
     assert "--model refiner --init run" in capsys.readouterr().out
+    trained = read_weights("run")
+    write_weights(Path("bare"), replace(model_of(trained), refiner=None).header(), trained.tensors)
+    faces, bare = (Detector(name)("photos/b/one.png") for name in ("run", "bare"))
+    np.testing.assert_array_equal(faces.boxes, bare.boxes)
+    np.testing.assert_allclose(faces.scores, bare.scores, 1e-6)
+    assert (faces.landmarks != bare.landmarks).all()
+    assert train("--model", "refiner", "--init", "run", rounds=1, out="both") == 0
+    assert model_of(read_weights("both")).refiner.box_share > 0
+
+
+def test_fine_tuning_on_landmarks_drops_the_refiner():
+    face = "85 62 92 105 110 100 0 152 100 0 131 122 0 114 142 0 148 142 0 1"
+    Path("labels.txt").write_text(f"# a/one.JPG\n{face}\n# b/one.png\n{face}\n")
+    assert train("--init", "single-stage", rounds=1) == 0
     trained = read_weights("run")
     assert model_of(trained).refiner is None
     assert not any("refiner" in name for name in trained.tensors)

@@ -12,6 +12,7 @@ from PIL import Image
 from facedet_fast import Detections, _core, box_iou, set_num_threads
 from facedet_fast.detector import Detector, reference
 from facedet_fast.detector.architecture import default_model, default_refiner
+from facedet_fast.detector.networks import load_network
 from facedet_fast.detector.refining import RefinerDecoder, refiner_plan
 from facedet_fast.detector.weights import model_of, read_weights, write_weights
 from facedet_fast.graph.cpu import CpuNetwork, byte_sum_bits
@@ -131,6 +132,7 @@ def test_the_refiner_places_a_small_faces_landmarks_better(portrait, tmp_path):
     weights = read_weights()
     first_stage = replace(model_of(weights), refiner=None)
     write_weights(tmp_path / "first", first_stage.header(), weights.tensors)
+    assert load_network(tmp_path / "first").refiner is None
 
     def mean_error(detector):
         large, errors = detector(portrait), []

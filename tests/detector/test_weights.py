@@ -148,11 +148,18 @@ def test_a_checkpoint_of_format_1_keeps_its_progress_and_its_zeros(tmp_path):
         Detector(tmp_path / "old")
 
 
-def test_the_calibration_and_the_threshold_are_the_files_own(tmp_path, portrait):
+@pytest.mark.parametrize("is_refined", [False, True])
+def test_the_calibration_and_the_threshold_are_the_files_own(tmp_path, portrait, is_refined):
+    def lowered(stage):
+        gain, shift = stage.calibration
+        return replace(stage, calibration=Calibration(gain, shift - 3))
+
     weights = read_weights()
-    model, before = model_of(weights), Detector()(portrait)
-    lower = Calibration(model.calibration.gain, model.calibration.shift - 3)
-    header = replace(model, calibration=lower, threshold=0.2).header() | {"note": {1: (2.0,)}}
+    model = model_of(weights) if is_refined else replace(model_of(weights), refiner=None)
+    write_weights(tmp_path / "before", model.header(), weights.tensors)
+    before = Detector(tmp_path / "before")(portrait)
+    lower = replace(model, refiner=lowered(model.refiner)) if is_refined else lowered(model)
+    header = replace(lower, threshold=0.2).header() | {"note": {1: (2.0,)}}
     write_weights(tmp_path / "own", header, weights.tensors)
     detector = Detector(tmp_path / "own")
     odds = before.scores / (1 - before.scores) * np.exp(-3)
