@@ -351,7 +351,15 @@ class HeadGeometry:
 _Faces = tuple[_Array, _Array, _Array]  # boxes [K,4], scores [K] and extras [K,E]
 
 class Blend:
-    def __init__(self, *, logit_share: float, box_share: float, candidate_share: float) -> None: ...
+    def __init__(
+        self,
+        *,
+        logit_share: float,
+        box_share: float,
+        candidate_share: float,
+        small_face: float,
+        least_extra_share: float,
+    ) -> None: ...
 
 class Decoder:
     def __init__(
@@ -370,6 +378,7 @@ class Decoder:
         self,
         boxes: _Array,
         scores: _Array,
+        extras: _Array,
         regions: _Array,
         outputs: _Array,
         counts: list[int],

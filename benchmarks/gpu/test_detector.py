@@ -58,8 +58,7 @@ def candidates_of(network, levels, geometry, threshold, pixels):
 
 def refined(network, size, values, regions, crops):
     (cells,) = network.refiner(crops)
-    given = values[:, :4], values[:, 4], regions, cells.flatten(1).float()
-    boxes, scores, extras = blend(network.model, *given, size)
+    boxes, scores, extras = blend(network.model, values, regions, cells.flatten(1).float(), size)
     return torch.cat([boxes, scores[:, None], extras], 1)
 
 

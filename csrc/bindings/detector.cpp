@@ -58,16 +58,18 @@ class Decoder {
 
   // The candidates are those of one image after another, and `counts` says how many each has.
   // Returns the faces likewise, and their counts.
-  py::tuple refine(py::handle given_boxes, py::handle given_scores, py::handle given_regions,
-                   py::handle given_outputs, std::vector<Index> counts, const Blend& blend,
-                   float width, float height, double threshold) const {
+  py::tuple refine(py::handle given_boxes, py::handle given_scores, py::handle given_extras,
+                   py::handle given_regions, py::handle given_outputs, std::vector<Index> counts,
+                   const Blend& blend, float width, float height, double threshold) const {
     const auto boxes = contiguous_view_of<const float, 2>(given_boxes);
     const auto scores = contiguous_view_of<const float, 1>(given_scores);
+    const auto extras = contiguous_view_of<const float, 2>(given_extras);
     const auto outputs = contiguous_view_of<const float, 2>(given_outputs);
     const View<const Region, 1> regions = regions_of(given_regions);
     const Index total = scores.size[0], channels = kFirstExtraChannel + extras_.size();
     require(boxes.size[0] == total && outputs.size[0] == total && regions.size[0] == total &&
             boxes.size[1] == kBoxChannels && outputs.size[1] == channels);
+    require(extras.size[0] == total && extras.size[1] == Index(extras_.size()));
     Scratch scratch;
     Face *all = scratch.take<Face>(total), *end = all;
     Index first = 0;
@@ -75,6 +77,7 @@ class Decoder {
       require(count >= 0 && count <= total - first);
       const RefiningProblem problem{boxes.data + first * kBoxChannels,
                                     scores.data + first,
+                                    extras.data + first * extras.size[1],
                                     regions.data + first,
                                     outputs.data + first * channels,
                                     count,
@@ -148,8 +151,8 @@ void bind_detector(py::module_& module) {
       .def("detect", &Decoder::detect)
       .def("refine", &Decoder::refine);
   py::class_<Blend>(module, "Blend")
-      .def(py::init<float, float, float>(), py::kw_only(), "logit_share"_a, "box_share"_a,
-           "candidate_share"_a);
+      .def(py::init<float, float, float, float, float>(), py::kw_only(), "logit_share"_a,
+           "box_share"_a, "candidate_share"_a, "small_face"_a, "least_extra_share"_a);
   module.def("regions_around", regions_around);
 }
 

@@ -39,11 +39,13 @@ struct FacesProblem {
 // `candidate_share`, so a threshold says which candidates are worth refining.
 struct Blend {
   float logit_share, box_share, candidate_share;
+  // Its part in the extras is whole up to that height, and then falls inversely to this share.
+  float small_face, least_extra_share;
 };
 
 // The candidates of one image, each with the region that the refiner saw and the cell that it gave.
 struct RefiningProblem {
-  const float *boxes, *scores;
+  const float *boxes, *scores, *extras;
   const Region* regions;
   const float* outputs;
   Index count;

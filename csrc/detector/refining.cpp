@@ -11,7 +11,8 @@ constexpr float kHighestScore = 1 - 0x1p-23f;
 constexpr float kUnit = 1 / 16.0f;  // as in `detector/refiner_network.py`
 
 float refined_score(const RefiningProblem& problem, float first_score, float logit) {
-  const auto [logit_share, box_share, candidate_share] = problem.blend;
+  const float logit_share = problem.blend.logit_share,
+              candidate_share = problem.blend.candidate_share;
   const float below_one = min(first_score, kHighestScore);
   const float first_logit = __builtin_logf(below_one / (1 - below_one));
   const float mean = first_logit + logit_share * (logit - first_logit);
@@ -47,11 +48,16 @@ Faces refine_faces(const RefiningProblem& problem, Scratch& scratch) {
     }
     if (!(face.box[2] > face.box[0] && face.box[3] > face.box[1])) continue;
     face.extras = extras;
+    const float height = first_box[3] - first_box[1];
+    const float share =
+        clamp(problem.blend.small_face / height, problem.blend.least_extra_share, 1.0f);
     for (int i = 0; i < layout.extra_count; ++i) {
       const float value = cell[kFirstExtraChannel + i];
       const int axis = layout.extras[i] == Decoding::kBoxY;
       const float position = centre[axis] + value * kUnit * size[axis];
-      *extras++ = layout.extras[i] == Decoding::kPlain ? value : position;
+      const float own = layout.extras[i] == Decoding::kPlain ? value : position;
+      const float first = problem.extras[nth * layout.extra_count + i];
+      *extras++ = first + share * (own - first);
     }
     ++count;
   }

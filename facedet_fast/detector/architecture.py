@@ -41,6 +41,8 @@ def default_refiner(outputs: Sequence[str]) -> Refiner:
         logit_share=0.5,
         box_share=0.7,
         candidate_share=0.1,
+        small_face=24.0,
+        least_extra_share=0.35,
         calibration=Calibration(gain=1.0, shift=0.0),
     )
 

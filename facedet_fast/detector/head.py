@@ -109,3 +109,10 @@ class Decoder:
             for name, columns in self._columns.items()
         }
         return Detections(boxes, scores, **named)
+
+    def extras_of(self, faces: Detections) -> np.ndarray:
+        """Undo `detections` for the extras."""
+        parts = [np.empty((len(faces), 0), np.float32)]
+        for name, columns in self._columns.items():
+            parts.append(getattr(faces, name).reshape(-1, columns.stop - columns.start))
+        return np.concatenate(parts, axis=1)

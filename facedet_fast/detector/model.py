@@ -41,6 +41,8 @@ class Refiner:
         logit_share, box_share: the refiner's weight in a face's logit and box. The candidate's own
             have the rest.
         candidate_share: a candidate scores at least this share of what its face does.
+        small_face, least_extra_share: the refiner's weight in the extra outputs is 1 up to that
+            height, and then falls inversely to that share: a crop loses a larger face's detail.
         calibration: of the blended logit.
 
     Raises:
@@ -53,6 +55,8 @@ class Refiner:
     logit_share: float
     box_share: float
     candidate_share: float
+    small_face: float
+    least_extra_share: float
     calibration: Calibration
 
     def __post_init__(self) -> None:
@@ -64,6 +68,8 @@ class Refiner:
         check_between("the refiner's zoom", self.zoom, 1, _WIDEST_ZOOM)
         check_between("logit_share", self.logit_share, 0, 1)
         check_between("box_share", self.box_share, 0, 1)
+        check_between("small_face", self.small_face, 1, _TALLEST_FACE)
+        check_between("least_extra_share", self.least_extra_share, 0, 1)
         check_between("candidate_share", self.candidate_share, _LOWEST_CANDIDATE, 1)
         _check_calibration(self.calibration)
 

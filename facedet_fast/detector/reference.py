@@ -55,16 +55,17 @@ class ReferenceDetector(nn.Module):
             heads += [cells[0].permute(1, 2, 0) for cells in self.network(pixels[None])]
         size, threshold = (width, height), self.threshold
         lowest = model.candidate_threshold(threshold)
-        candidates = find_faces(model, heads, geometry, size, lowest, self.nms)
+        found = find_faces(model, heads, geometry, size, lowest, self.nms)
         if not model.refiner:
-            return candidates
-        boxes, scores = candidates["boxes"], candidates["scores"]
+            return found
+        boxes, scores, *extras = found.values()
+        candidates = torch.cat([boxes, scores[:, None], *(one.flatten(1) for one in extras)], 1)
         # One more, as an exported convolution may not be given an empty batch.
         regions = regions_around(torch.cat([boxes, boxes.new_zeros(1, 4)]), model.refiner.zoom)
         assert self.network.refiner
         (cells,) = self.network.refiner(cut_regions(image, regions, model.refiner.side))
         cells, regions = cells[:-1, :, 0, 0], regions[:-1]
-        return refine_faces(model, boxes, scores, regions, cells, size, threshold, self.nms)
+        return refine_faces(model, candidates, regions, cells, size, threshold, self.nms)
 
 
 def resample(pixels: Tensor, level: Level) -> Tensor:
@@ -101,16 +102,18 @@ def find_faces(
 
 def refine_faces(
     model: SingleStageModel,
-    boxes: Tensor,
-    scores: Tensor,
+    candidates: Tensor,
     regions: Tensor,
     cells: Tensor,
     size: tuple[int, int],
     threshold: float,
     nms: Nms = reference.fast_nms,
 ) -> dict[str, Tensor]:
-    """Return the faces made of candidates, whose `regions` gave the refiner's `cells`."""
-    boxes, scores, extras = blend(model, boxes, scores, regions, cells, size)
+    """Return the faces made of `candidates`, whose `regions` gave the refiner's `cells`.
+
+    A candidate is a row: its box, its score and its extra channels.
+    """
+    boxes, scores, extras = blend(model, candidates, regions, cells, size)
     sound = ((boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])).nonzero()[:, 0]
     kept = sound[nms(boxes[sound], scores[sound], head.SAME_FACE_IOU, score_threshold=threshold)]
     return _by_name(model, boxes[kept], scores[kept], extras[kept])
@@ -118,8 +121,7 @@ def refine_faces(
 
 def blend(
     model: SingleStageModel,
-    boxes: Tensor,
-    scores: Tensor,
+    candidates: Tensor,
     regions: Tensor,
     cells: Tensor,
     size: tuple[int, int],
@@ -127,12 +129,21 @@ def blend(
     """Return each candidate's box, score and extra channels after the refiner."""
     refiner = model.refiner
     assert refiner
+    boxes, scores, extras = (
+        candidates[:, :4],
+        candidates[:, 4],
+        candidates[:, head.BASIC_CHANNELS :],
+    )
+    shares = (refiner.small_face / (boxes[:, 3:] - boxes[:, 1:2])).clamp(
+        refiner.least_extra_share, 1.0
+    )
+    extras = extras.lerp(_decode_extras(model, cells, *frames_of(regions)), shares)
     logits = scores.clamp(max=_HIGHEST_SCORE).logit().lerp(cells[:, 0], refiner.logit_share)
     blended = (refiner.calibration.gain * logits + refiner.calibration.shift).sigmoid()
     scores = blended.minimum(scores / refiner.candidate_share)
     boxes = boxes.lerp(refined_boxes(cells, regions), refiner.box_share)
     boxes = boxes.clamp(min=0).minimum(boxes.new_tensor(size * 2))
-    return boxes, scores, _decode_extras(model, cells, *frames_of(regions))
+    return boxes, scores, extras
 
 
 def _by_name(

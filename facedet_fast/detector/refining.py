@@ -25,6 +25,8 @@ class RefinerDecoder:
             logit_share=refiner.logit_share,
             box_share=refiner.box_share,
             candidate_share=refiner.candidate_share,
+            small_face=refiner.small_face,
+            least_extra_share=refiner.least_extra_share,
         )
 
     def __call__(
@@ -43,6 +45,7 @@ class RefinerDecoder:
             outputs: [K,1,1,channels].
             size: the images' width and height.
         """
-        given = candidates.boxes, candidates.scores, regions, outputs[:, 0, 0], counts
+        extras = self._decoder.extras_of(candidates)
+        given = candidates.boxes, candidates.scores, extras, regions, outputs[:, 0, 0], counts
         faces, counts = self._decoder.native.refine(*given, self._blend, *size, threshold)
         return self._decoder.detections(*faces), counts

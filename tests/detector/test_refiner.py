@@ -104,8 +104,11 @@ def test_from_outputs_to_the_faces_of_each_image(run_cpu, seed, counts, threshol
     regions = _core.regions_around(boxes, refiner.zoom)
     cells = 4 * rng.standard_normal((total, 1, 1, refiner.graph.grids["head"].channels), np.float32)
     decode = RefinerDecoder(refiner, model.outputs)
-    faces, found = decode(Detections(boxes, scores), counts, regions, cells, size, threshold)
-    by_image = (torch.from_numpy(a).split(counts) for a in (boxes, scores, regions, cells[:, 0, 0]))
+    points = np.float32(rng.uniform(0, 90, (total, 10 * landmarks)))
+    candidates = Detections(boxes, scores, points.reshape(-1, 5, 2) if landmarks else None)
+    rows = np.column_stack([boxes, scores, points])
+    faces, found = decode(candidates, counts, regions, cells, size, threshold)
+    by_image = (torch.from_numpy(a).split(counts) for a in (rows, regions, cells[:, 0, 0]))
     expected = [
         reference.refine_faces(model, *one, size, threshold) for one in zip(*by_image, strict=True)
     ]
