@@ -81,7 +81,7 @@ def test_the_log_gets_doubtful_and_rejected_boxes_and_changes_no_result(capsys):
     command = ["detect", "photos/a", "--json"]
     assert main(command) == 0
     (face,) = json_lines(capsys.readouterr().out)[0]["faces"]
-    for margin, shown in (-0.3, [face]), (-0.01, [face]), (0.001, []):
+    for margin, shown in (-0.3, [face]), (-0.01, [face]), (0.0001, []):
         threshold = str(face["score"] + margin)
         assert main([*command, "--threshold", threshold, "--log", "review.jsonl"]) == 0
         assert json_lines(capsys.readouterr().out)[0]["faces"] == shown

@@ -102,7 +102,7 @@ def test_a_layer_too_shallow_to_pipeline_still_loads_vectors(kernels):
 
 def test_one_channels_last_kernel_serves_every_image_size(kernels):
     compiled = [kernel["case"] for kernel in kernels if kernel["case"].endswith("17 sizes")]
-    assert len(compiled) == len(set(compiled)) == 4
+    assert len(compiled) == len(set(compiled)) == 5
 
 
 def test_the_iou_matrix_is_stored_in_vectors(kernels):
