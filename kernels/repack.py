@@ -50,20 +50,20 @@ def _plan(layout: Layout, multiple: int, tf32: bool) -> tuple[Launch, int]:
     layout = layout.as_one_row() or layout
     images, channels, height, width = layout.shape
     pixels, result = images * height * width, repacked(layout, multiple)
-    padded = result.shape[1]
+    padded, strides = result.shape[1], layout.kernel_strides
     down = power_of_two(padded, 4, 64)
     across = min(ELEMENTS // down, 512)
     launch = Launch(
         _repack_kernel,
         divide_up(padded, down) * divide_up(pixels, across),
-        strides=layout.kernel_strides,
+        strides=strides,
         channels=channels,
         pixels=pixels,
         height=height,
         width=width,
         MULTIPLE=multiple,
         TF32=tf32,
-        EVENLY_SPACED=height == 1 and layout.strides[0] == width * layout.strides[3],
+        EVENLY_SPACED=height == 1 and strides[0] == width * strides[3],
         INDEX=index_type(layout, result),
         BLOCK_CHANNELS=down,
         BLOCK_PIXELS=across,

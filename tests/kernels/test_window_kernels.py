@@ -236,6 +236,22 @@ def test_float32_without_tf32_keeps_every_bit(monkeypatch):
     assert torch.equal(out, input)
 
 
+@pytest.mark.parametrize("side", [1, 3])
+def test_images_and_filters_of_one_pixel_are_copied_whole(device, monkeypatch, side):
+    """In channels_last, the unused stride of their rows equals that from one image to the next."""
+    monkeypatch.setattr(conv_tiles, "LARGE", 0)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    input, weight = (
+        torch.empty(shape, memory_format=torch.channels_last).random_(-2, 3)
+        for shape in [(3, 7, side, side), (10, 7, 1, 1)]
+    )
+    out = torch.empty(3, 10, side, side, device=device)
+    conv.conv2d(
+        out, input.to(device), weight.to(device).unflatten(0, (1, 10)), None, PLAIN, PLAIN, None
+    )
+    assert torch.equal(out.cpu(), torch.nn.functional.conv2d(input, weight))
+
+
 @pytest.mark.parametrize("pixels_first", [False, True])
 @pytest.mark.parametrize("arrange", [torch.clone, channels_inner])
 def test_tf32_rounds_to_nearest(compiled, monkeypatch, arrange, pixels_first):
