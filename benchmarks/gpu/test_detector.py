@@ -132,6 +132,7 @@ def test_detector(measure, shrink, device, monkeypatch, case, implementation, so
     if implementation == "triton":
         if device == "cpu":  # Triton's interpreter
             monkeypatch.setattr(devices, "checked_device", lambda _: torch.device(device))
+            monkeypatch.setattr("facedet_fast.detector.gpu_refiner.CAPACITIES", (1,))
         call = functools.partial(Detector(device="cuda"), images if count > 1 else images[0])
         boxes, least_iou = (call()[-1] if count > 1 else call()).boxes, 0.98
     else:
