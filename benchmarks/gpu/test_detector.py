@@ -43,6 +43,8 @@ def candidates_of(network, levels, geometry, threshold, pixels):
     """uint8 [B,3,H,W] -> every cell's box, score and landmarks, and whether it is a candidate."""
     size = pixels.shape[3], pixels.shape[2]
     pixels = pixels.to(torch.float16, memory_format=torch.channels_last)
+    if levels[0].step != 1:  # a thumbnail is enlarged
+        pixels = F.interpolate(pixels, levels[0][:2], mode="bilinear")
     heads = network(pixels)
     for level in levels[1:]:
         for window in (int(level.step), 1), (1, int(level.step)):  # rounded as the detector does
