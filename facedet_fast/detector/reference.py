@@ -128,7 +128,7 @@ def blend(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return each candidate's box, score and extra channels after the refiner."""
     refiner = model.refiner
-    assert refiner
+    assert refiner is not None  # torch.compile 2.11 cannot take its truth value
     boxes, scores, extras = (
         candidates[:, :4],
         candidates[:, 4],
